@@ -1,0 +1,39 @@
+"""Multilevel (mixed-effects) models from an lme4-style formula."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from ranef.errors import DataError, FormulaError, RanefError, RanefWarning
+
+if TYPE_CHECKING:
+    from ranef import datasets
+    from ranef.api import fit, load
+    from ranef.results.fit import Fit
+
+__version__ = "0.1.0"
+__all__ = [
+    "DataError",
+    "Fit",
+    "FormulaError",
+    "RanefError",
+    "RanefWarning",
+    "datasets",
+    "fit",
+    "load",
+]
+
+# pandas, SciPy and numba take a second to import, so they wait for the first use.
+_HOMES = {"fit": "ranef.api", "load": "ranef.api", "Fit": "ranef.results.fit"}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "datasets":
+        return import_module("ranef.datasets")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'ranef' has no attribute {name!r}")
+    globals()[name] = getattr(import_module(_HOMES[name]), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

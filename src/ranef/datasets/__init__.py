@@ -1,0 +1,50 @@
+"""Small example tables, with the credit for each."""
+
+from importlib import resources
+from typing import TYPE_CHECKING
+
+from ranef.errors import RanefError, listing, nearest
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_DESCRIPTIONS = {
+    "exam": (
+        "Exam scores of 4,059 pupils in 65 inner London schools. Goldstein, Rasbash and others "
+        "(1993), Oxford Review of Education 19, 425-433; as distributed with the R package mlmRev."
+    ),
+    "oats": (
+        "Yields of three oat varieties at four levels of nitrogen, in a split plot with six blocks. "
+        "Yates (1935); as distributed with the R package nlme."
+    ),
+    "plant_growth": (
+        "The growth (长势) of two plant species (植物种类) under three amounts of fertiliser (施肥). "
+        "The six-row worked example of the SPSSPRO manual's page on mixed models."
+    ),
+    "sleepstudy": (
+        "Reaction times of 18 subjects over ten days of a sleep restriction study. Belenky and "
+        "others (2003), Journal of Sleep Research 12, 1-12; as distributed with the R package lme4."
+    ),
+}
+
+
+def names() -> list[str]:
+    """The names that `load` takes."""
+    return list(_DESCRIPTIONS)
+
+
+def describe(name: str) -> str:
+    """What an example holds, and whom to credit."""
+    if name not in names():
+        hint = nearest(str(name), names()) or f" There are {listing(names(), len(names()))}."
+        raise RanefError(f"There is no example named {name!r}.{hint}")
+    return _DESCRIPTIONS[name]
+
+
+def load(name: str) -> "pd.DataFrame":
+    """An example as a pandas frame."""
+    from ranef.table.files import read_csv
+
+    describe(name)
+    with resources.as_file(resources.files(__name__) / f"{name}.csv") as path:
+        return read_csv(path)

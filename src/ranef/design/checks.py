@@ -1,0 +1,92 @@
+"""Refuse designs that are slips of the pen or too large, before any work is done."""
+
+from collections import Counter
+
+import numpy as np
+
+from ranef.design.columns import Columns, Part
+from ranef.design.design import Design
+from ranef.design.groups import Grouping
+from ranef.errors import DataError, FormulaError
+from ranef.formula.syntax import Name
+from ranef.formula.terms import GroupTerm
+
+MAX_FIXED_COLUMNS = 10_000
+MAX_EFFECTS_PER_LEVEL = 64
+MAX_VARIANCE_PARAMETERS = 1_000
+
+
+def check_design(design: Design) -> None:
+    for grouping in design.groupings:
+        for source, columns in zip(grouping.sources, grouping.columns, strict=True):
+            _check_not_swapped(design, grouping, source, columns)
+        _check_grouping(grouping)
+    sizes = [size for grouping in design.groupings for size in grouping.block_sizes]
+    if (count := sum(size * (size + 1) // 2 for size in sizes)) > MAX_VARIANCE_PARAMETERS:
+        raise FormulaError(
+            f"The group terms have {count:,} variances and correlations, and the limit is "
+            f"{MAX_VARIANCE_PARAMETERS:,}. Use fewer slopes, or || to drop the correlations."
+        )
+    _check_fixed_width(design)
+
+
+def _check_grouping(grouping: Grouping) -> None:
+    if len(grouping.levels) < 2:
+        raise DataError(
+            f"{grouping.name!r} is {grouping.levels.listed[1][0]!r} in every row used. "
+            "A variance between groups needs at least two groups: remove its term."
+        )
+    if grouping.width > MAX_EFFECTS_PER_LEVEL:
+        raise grouping.sources[-1].source.place.error(
+            f"Each level of {grouping.name!r} would have {grouping.width:,} effects, and the limit "
+            f"is {MAX_EFFECTS_PER_LEVEL}. For a factor f with many levels, write "
+            f"(1 | {grouping.name}) + (1 | {grouping.name}:f)."
+        )
+    name, count = Counter(grouping.names).most_common(1)[0]
+    if count > 1:
+        raise grouping.sources[-1].source.place.error(
+            f"{name!r} varies by {grouping.name!r} in more than one term. Keep it in one; "
+            f"(0 + x | {grouping.name}) is a slope without an intercept."
+        )
+
+
+def _check_not_swapped(
+    design: Design, grouping: Grouping, source: GroupTerm, columns: Columns
+) -> None:
+    """Catch (g | x) typed for (x | g): the one variable on the left looks more like the group."""
+    parts = [part for term in columns.terms for part in term.parts]
+    if len(parts) != 1 or len(source.group) != 1:
+        return
+    left, right = parts[0], source.group[0]
+    fixed = {node for term in design.formula.fixed for node in term}
+    if left.variable in fixed or not (isinstance(left.variable, Name) and isinstance(right, Name)):
+        return
+    group = grouping.levels.parts[0]
+    measured = group.kind == "number" and (right in fixed or np.any(group.values % 1))
+    if left.levels is not None:
+        swapped = measured or len(left.levels) > max(len(grouping.levels), 4)
+    else:
+        swapped = (measured or right in fixed) and _looks_like_ids(design, left)
+    if swapped:
+        raise source.source.place.error(
+            f"This groups the rows by {right.name!r} and lets the effect of {str(left.variable)!r} "
+            f"vary. The group goes after the bar: did you mean ({right} | {left.variable})? "
+            f"If not, write factor({right}) after the bar."
+        )
+
+
+def _looks_like_ids(design: Design, part: Part) -> bool:
+    values = design.rows.variables[part.variable]
+    return not np.any(values % 1) and np.unique(values).size > 2
+
+
+def _check_fixed_width(design: Design) -> None:
+    width, rows = design.fixed.width, design.rows.length
+    if width <= MAX_FIXED_COLUMNS:
+        return
+    widest = max(design.fixed.terms, key=lambda term: term.stop - term.start)
+    raise DataError(
+        f"The fixed part has {width:,} columns for {rows:,} rows, and the limit is "
+        f"{MAX_FIXED_COLUMNS:,}. {widest.name!r} alone has {widest.stop - widest.start:,}: "
+        f"if its levels are groups, write (1 | {widest.name})."
+    )

@@ -1,0 +1,168 @@
+"""The design: all that a model knows about its rows, before anything is estimated."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate, chain, combinations, pairwise
+from typing import Any
+
+import numpy as np
+
+from ranef.design.columns import Columns, code_terms
+from ranef.design.encoder import Encoder, Variables
+from ranef.design.frame import Frame
+from ranef.design.groups import Crossing, Grouping, Levels, by_grouping, cross
+from ranef.errors import DataError, RanefError
+from ranef.formula.syntax import Name, Node, Place
+from ranef.formula.terms import Formula
+from ranef.runtime.arrays import Codes, Floats
+from ranef.table.columns import with_levels
+from ranef.table.factor import Factor
+from ranef.table.table import Table
+
+CHUNK_NUMBERS = 2**17
+"""Model matrices are built about this many numbers at a time, to stay in the processor's cache."""
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Fitted or new rows, encoded."""
+
+    frame: Frame
+    variables: Variables
+    offset: Floats | None
+    weights: Floats | None
+    codes: list[Codes]
+    """Each grouping's level, or -1 where the level is not one of the fitted ones."""
+
+    @cached_property
+    def length(self) -> int:
+        return self.frame.length
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    formula: Formula
+    weights_name: str | None
+    encoder: Encoder
+    fixed: Columns
+    groupings: tuple[Grouping, ...]
+    rows: Rows
+
+    @cached_property
+    def group_spans(self) -> list[slice]:
+        """Where each grouping's columns stand among those of all groupings."""
+        ends = accumulate((grouping.width for grouping in self.groupings), initial=0)
+        return [slice(*pair) for pair in pairwise(ends)]
+
+    @cached_property
+    def group_width(self) -> int:
+        return sum(grouping.width for grouping in self.groupings)
+
+    @cached_property
+    def crossings(self) -> dict[tuple[int, int], Crossing]:
+        codes = self.rows.codes
+        return {(a, b): cross(codes[a], codes[b]) for a, b in combinations(range(len(codes)), 2)}
+
+    def chunks(self, start: int, stop: int) -> Iterator[slice]:
+        size = max(CHUNK_NUMBERS // (self.fixed.width + self.group_width + 1), 2048)
+        return (slice(first, min(first + size, stop)) for first in range(start, stop, size))
+
+    def fixed_matrix(self, rows: Rows, chunk: slice, spare: int = 0) -> Floats:
+        """X transposed, with `spare` more columns for the caller to fill."""
+        out = np.empty((self.fixed.width + spare, chunk.stop - chunk.start))
+        return self.fixed.fill(out, rows.variables, chunk)
+
+    def group_matrix(self, rows: Rows, chunk: slice) -> Floats:
+        """The values that multiply each row's group effects, shape (group_width, n)."""
+        out = np.empty((self.group_width, chunk.stop - chunk.start))
+        for grouping, span in zip(self.groupings, self.group_spans, strict=True):
+            grouping.fill(out[span], rows.variables, chunk)
+        return out
+
+    def new_rows(self, data: Any, slopes: bool, groups: bool, weights: bool) -> Rows:
+        """Encode new data. The flags say which parts of the model the caller will use."""
+        fitted = self.rows.frame.columns
+        as_text = [n for n, c in fitted.items() if isinstance(c, Factor) and c.kind == "text"]
+        table = Table(data, as_text)
+        weights_name = self.weights_name if weights else None
+        names = self.formula.predictor_columns(slopes, groups)
+        names += [] if weights_name is None else [weights_name]
+        table.require(names, "The new data")
+        frame = Frame.complete({n: table.column(n) for n in names}, table.length, weights_name)
+        variables = self.encoder.encode(_variables(self.formula, slopes), frame)
+        evaluator = self.encoder.evaluator(frame)
+        codes = [grouping.levels.match(evaluator) for grouping in self.groupings if groups]
+        return _rows(self.formula, weights_name, self.encoder, frame, variables, codes)
+
+
+def read_frame(
+    formula: Formula, data: Any, weights: str | None, levels: Mapping[str, Sequence[object]]
+) -> Frame:
+    """Take the model's columns from the user's table, and keep its complete rows."""
+    if not isinstance(weights, str | None):
+        raise RanefError("weights must be a column's name. Add the weights to the data first.")
+    if not isinstance(levels, Mapping) or any(
+        isinstance(order, str | set) or not hasattr(order, "__len__") for order in levels.values()
+    ):
+        raise RanefError("levels must map names to lists, as in {'dose': ['low', 'high']}.")
+    table = Table(data, formula.label_columns() - {weights})
+    names = formula.columns(weights)
+    table.require([*names, *levels], "The data")
+    columns = {name: table.column(name) for name in names}
+    for name in levels.keys() & columns.keys():
+        columns[name] = with_levels(name, columns[name], levels[name])
+    frame = Frame.complete(columns, table.length, weights)
+    if not table.length:
+        raise DataError("The data has no rows.")
+    if not frame.used.any():
+        causes = [f"{reason} in {count:,}" for reason, count in frame.dropped.items()]
+        raise DataError(
+            f"No rows are left of {table.length:,}: {', '.join(causes)}. "
+            "Fill the gaps, or leave the emptiest column out of the model."
+        )
+    return frame
+
+
+def build_design(formula: Formula, frame: Frame, weights: str | None) -> Design:
+    encoder = Encoder()
+    variables = encoder.learn(_variables(formula, slopes=True), frame)
+    groupings = [
+        Grouping(
+            Levels.learn(sources[0].group, encoder.evaluator(frame)),
+            tuple(sources),
+            tuple(code_terms(source.terms, encoder, variables) for source in sources),
+        )
+        for sources in by_grouping(formula.group_terms)
+    ]
+    groupings.sort(key=lambda grouping: -len(grouping.levels))
+    codes = [grouping.levels.codes for grouping in groupings]
+    rows = _rows(formula, weights, encoder, frame, variables, codes)
+    fixed = code_terms(formula.fixed, encoder, variables)
+    return Design(formula, weights, encoder, fixed, tuple(groupings), rows)
+
+
+def _variables(formula: Formula, slopes: bool) -> Iterator[Node]:
+    varying = (term for bar in formula.group_terms if slopes for term in bar.terms)
+    return chain(*formula.fixed, *varying)
+
+
+def _rows(
+    formula: Formula,
+    weights_name: str | None,
+    encoder: Encoder,
+    frame: Frame,
+    variables: Variables,
+    codes: list[Codes],
+) -> Rows:
+    column = encoder.evaluator(frame).column
+    offset = np.sum([column(node) for node in formula.offsets], 0) if formula.offsets else None
+    weights = None
+    if weights_name is not None:
+        weights = column(Name(Place(weights_name, 0, len(weights_name)), weights_name))
+        if (bad := weights <= 0).any():
+            raise DataError(
+                f"Weights must be positive numbers, but {weights_name!r} is {weights[bad][0]:g} "
+                f"in {frame.place(bad)}. Correct or remove those rows."
+            )
+    return Rows(frame, variables, offset, weights, codes)

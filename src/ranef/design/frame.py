@@ -1,0 +1,50 @@
+"""The rows and columns of a table that a model uses."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from ranef.runtime.arrays import Floats, Mask
+from ranef.table.columns import Column, gaps, take
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """Columns with no gaps, and where their rows stood in the user's table."""
+
+    columns: dict[str, Column]
+    used: Mask
+    """One flag per row of the table."""
+    dropped: dict[str, int]
+    """How many rows were left out, by reason. A row can have several."""
+
+    @classmethod
+    def complete(cls, columns: Mapping[str, Column], length: int, weights: str | None) -> Self:
+        """Leave out each row that has a gap in any column, or no weight."""
+        reasons = {f"{name!r} is missing": gaps(column) for name, column in columns.items()}
+        if weights is not None and isinstance(values := columns[weights], np.ndarray):
+            reasons[f"the weight {weights!r} is zero"] = values == 0
+        dropped = {reason: int(rows.sum()) for reason, rows in reasons.items() if rows.any()}
+        if not dropped:
+            return cls(dict(columns), np.ones(length, bool), {})
+        used = ~np.logical_or.reduce([reasons[reason] for reason in dropped])
+        return cls({name: take(column, used) for name, column in columns.items()}, used, dropped)
+
+    @property
+    def length(self) -> int:
+        return int(np.count_nonzero(self.used))
+
+    def place(self, rows: Mask) -> str:
+        """Name the first of these rows as the user would count it, from 1."""
+        number, others = np.flatnonzero(self.used)[rows.argmax()] + 1, np.count_nonzero(rows) - 1
+        return f"row {number:,}" + (f" and {others:,} more" if others else "")
+
+    def spread(self, values: Floats) -> Floats:
+        """Lay values out along the table's rows (the last axis), NaN where a row is not used."""
+        if values.shape[-1] == self.used.size:
+            return values
+        full = np.full((*values.shape[:-1], self.used.size), np.nan)
+        full[..., self.used] = values
+        return full

@@ -1,0 +1,53 @@
+"""The errors and warnings that users see, and the phrases they share."""
+
+import difflib
+import warnings
+from collections.abc import Collection, Iterable, Sequence
+
+
+class RanefError(Exception):
+    """Something in the user's input prevents an answer. The message gives the remedy."""
+
+
+class FormulaError(RanefError):
+    """The formula cannot be read, or does not describe a model."""
+
+
+class DataError(RanefError):
+    """The data cannot support the model."""
+
+
+class RanefWarning(UserWarning):
+    """There is an answer, but it needs care."""
+
+
+def warn(message: str, depth: int) -> None:
+    """Warn, blaming the line `depth` calls above the caller."""
+    warnings.warn(message, RanefWarning, stacklevel=depth + 2)
+
+
+def listing(items: Sequence[object], most: int = 6, last: str = "and") -> str:
+    """Spell items as 'a', 'b' and 'c', abridging a long list."""
+    shown = [repr(item) for item in items[:most]]
+    if len(items) > most:
+        shown.append(f"{len(items) - most:,} more")
+    return f"{', '.join(shown[:-1])} {last} {shown[-1]}" if len(shown) > 1 else "".join(shown)
+
+
+def counted(count: int, noun: str) -> str:
+    """Spell '1 row' or '1,200 rows'."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def nearest(name: str, choices: Iterable[str]) -> str:
+    """A sentence, with a leading space, that offers the closest choice; empty if none is close."""
+    folded = {choice.casefold(): choice for choice in choices}
+    close = difflib.get_close_matches(name.casefold(), folded, n=1)
+    return f" Did you mean {folded[close[0]]!r}?" if close else ""
+
+
+def require_choice(argument: str, value: object, choices: Collection[object]) -> None:
+    """Refuse an option that is not one of `choices`."""
+    if not any(type(value) is type(choice) and value == choice for choice in choices):
+        valid = listing(list(choices), most=len(choices), last="or")
+        raise RanefError(f"{argument} cannot be {value!r}. Use {valid}.")

@@ -1,0 +1,209 @@
+"""Expand a syntax tree into model terms, by the algebra of Wilkinson and Rogers (1973)."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import chain
+
+from ranef.formula.parser import parse
+from ranef.formula.syntax import Call, Chain, Constant, Name, Node, Parenthesised, Signed
+
+MAX_TERMS = 5_000
+MAX_GROUP_TERMS = 50
+
+Term = tuple[Node, ...]
+"""The variables whose product makes a term. The intercept is the empty product."""
+
+
+def term_name(term: Term) -> str:
+    return ":".join(map(str, term)) or "Intercept"
+
+
+@dataclass(frozen=True)
+class GroupTerm:
+    """(terms | group), for one grouping factor."""
+
+    source: Node
+    terms: tuple[Term, ...]
+    group: Term
+    correlated: bool
+
+
+@dataclass(frozen=True)
+class Formula:
+    text: str
+    response: Node
+    fixed: tuple[Term, ...]
+    offsets: tuple[Node, ...]
+    group_terms: tuple[GroupTerm, ...]
+
+    def columns(self, weights: str | None) -> list[str]:
+        """Every column that a fit reads."""
+        extra = [] if weights is None else [weights]
+        return list(dict.fromkeys([*self.response.columns(), *self.predictor_columns(), *extra]))
+
+    def predictor_columns(self, slopes: bool = True, groups: bool = True) -> list[str]:
+        """The columns that the right side reads, with or without the two parts of group terms."""
+        terms = [*self.fixed, self.offsets]
+        for bar in self.group_terms:
+            terms += [*bar.terms * slopes, bar.group * groups]
+        return list(dict.fromkeys(name for node in chain(*terms) for name in node.columns()))
+
+    def label_columns(self) -> set[str]:
+        """The columns that serve only to name groups."""
+        ids = {n.name for bar in self.group_terms for n in bar.group if isinstance(n, Name)}
+        computed = (n for bar in self.group_terms for n in bar.group if not isinstance(n, Name))
+        others = chain(*(node.columns() for node in (self.response, *computed)))
+        return ids.difference(self.predictor_columns(groups=False), others)
+
+
+def read_formula(text: str) -> Formula:
+    response, right = parse(text)
+    expander = _Expander()
+    expansion = expander.expand(right)
+    fixed = expander.ordered(expansion)
+    if (response,) in fixed:
+        raise fixed[fixed.index((response,))][0].place.error(
+            f"{str(response)!r} is the response, so it cannot also be a predictor."
+        )
+    bars = [term for bar in dict.fromkeys(expansion.bars) for term in _group_terms(bar)]
+    if len(bars) > MAX_GROUP_TERMS:
+        raise right.place.error(f"The formula has more than {MAX_GROUP_TERMS} group terms.")
+    return Formula(text, response, fixed, tuple(dict.fromkeys(expansion.offsets)), tuple(bars))
+
+
+def _group_terms(bar: Chain) -> Iterator[GroupTerm]:
+    if len(bar.rest) > 1:
+        raise bar.place.error("A group term has one bar. Write (x | a) + (x | b), or (x | a/b).")
+    operator, grouping = bar.rest[0]
+    left, right = _Expander(), _Expander()
+    effects = left.ordered(left.expand(bar.first).plain(bar.first))
+    groups = right.expand(grouping).plain(grouping)
+    if not effects:
+        raise bar.first.place.error("Nothing varies by group here. Write 1 for an intercept.")
+    if groups.intercept is not None or not groups.terms:
+        raise grouping.place.error("A grouping column must follow the bar, as in (1 | school).")
+    for group in right.ordered(groups)[1:]:
+        yield GroupTerm(bar, effects, group, correlated=operator == "|")
+
+
+@dataclass
+class _Expansion:
+    """An ordered set of terms. A term is a bit mask over the formula's variables."""
+
+    terms: dict[int, None] = field(default_factory=dict)
+    intercept: bool | None = None
+    offsets: list[Node] = field(default_factory=list)
+    bars: list[Chain] = field(default_factory=list)
+
+    def plain(self, node: Node) -> "_Expansion":
+        """Refuse the parts that can only be added to a model."""
+        if self.bars or self.offsets:
+            raise node.place.error(
+                "Group terms and offsets can only be added to the model, as in "
+                "y ~ x + offset(t) + (1 | group)."
+            )
+        return self
+
+    def include(self, terms: Iterable[int], node: Node) -> None:
+        for term in terms:
+            self.terms[term] = None
+            if len(self.terms) > MAX_TERMS:
+                raise node.place.error(f"This expands to more than {MAX_TERMS:,} terms.")
+
+
+class _Expander:
+    def __init__(self) -> None:
+        self._bits: dict[Node, int] = {}
+        self._products_left = 200 * MAX_TERMS
+
+    def ordered(self, expansion: _Expansion) -> tuple[Term, ...]:
+        """The intercept, then main effects, then interactions, as R orders them."""
+        variables = list(self._bits)
+        terms = [() for _ in range(expansion.intercept is not False)] + [
+            tuple(variables[bit] for bit in _set_bits(mask))
+            for mask in sorted(expansion.terms, key=int.bit_count)
+        ]
+        return tuple(terms)
+
+    def expand(self, node: Node) -> _Expansion:
+        match node:
+            case Parenthesised(inner=Chain(rest=[("|" | "||", _), *_]) as bar):
+                return _Expansion(bars=[bar])
+            case Parenthesised():
+                return self.expand(node.inner)
+            case Constant(spelling="0" | "1"):
+                return _Expansion(intercept=node.spelling == "1")
+            case Constant():
+                raise node.place.error(
+                    "A constant other than 0 or 1 is not a term. Put arithmetic inside I(), "
+                    "and a column's name in `back quotes`."
+                )
+            case Call(function="offset"):
+                if len(node.arguments) != 1 or node.keywords:
+                    raise node.place.error("offset() takes one column or expression.")
+                return _Expansion(offsets=[node.arguments[0]])
+            case Signed():
+                return self._combine(_Expansion(), node.sign, node.operand, node)
+            case Chain(rest=[("|" | "||", _), *_]):
+                raise node.place.error("A group term needs parentheses, as in y ~ x + (1 | group).")
+            case Chain():
+                expansion = self.expand(node.first)
+                for operator, operand in node.rest:
+                    expansion = self._combine(expansion, operator, operand, node)
+                return expansion
+        return _Expansion({1 << self._bits.setdefault(node, len(self._bits)): None})
+
+    def _combine(self, left: _Expansion, operator: str, operand: Node, node: Node) -> _Expansion:
+        if operator == "^":
+            return self._power(left.plain(node), operand, node)
+        if operator not in ("+", "-", "*", ":", "/"):
+            raise node.place.error("A comparison must stand inside I(), as in I(age > 40).")
+        right = self.expand(operand)
+        if right.intercept is not None:
+            left.intercept = right.intercept != (operator == "-")
+        if operator == "+":
+            left.include(right.terms, node)
+            left.offsets += right.offsets
+            left.bars += right.bars
+        elif operator == "-":
+            for term in right.plain(operand).terms:
+                left.terms.pop(term, None)
+        else:
+            self._cross(left.plain(node), operator, right.plain(node), node)
+        return left
+
+    def _cross(self, left: _Expansion, operator: str, right: _Expansion, node: Node) -> None:
+        if not (left.terms and right.terms):
+            raise node.place.error(f"{operator!r} needs a variable on each side.")
+        factors = list(left.terms)
+        if operator == "/":
+            factors = [sum({1 << bit for term in factors for bit in _set_bits(term)})]
+        elif operator == "*":
+            left.include(right.terms, node)
+        else:
+            left.terms = {}
+        left.include(self._products(factors, list(right.terms), node), node)
+
+    def _power(self, base: _Expansion, exponent: Node, node: Node) -> _Expansion:
+        if not (isinstance(exponent, Constant) and exponent.spelling.isdigit() and exponent.value):
+            raise exponent.place.error("The order of interactions must be 1, 2, 3 and so on.")
+        factors = list(base.terms)
+        if len(factors) == 1 and exponent.value != 1:
+            raise node.place.error(
+                f"In a formula ^ crosses terms, so this would add nothing. Write I({node})."
+            )
+        for _ in range(int(min(float(exponent.value), len(factors))) - 1):
+            base.include(self._products(factors, list(base.terms), node), node)
+        return base
+
+    def _products(self, left: list[int], right: list[int], node: Node) -> Iterator[int]:
+        self._products_left -= len(left) * len(right)
+        if self._products_left < 0:
+            raise node.place.error(f"This expands to more than {MAX_TERMS:,} terms.")
+        return (a | b for a in left for b in right)
+
+
+def _set_bits(mask: int) -> Iterator[int]:
+    while mask:
+        yield (mask & -mask).bit_length() - 1
+        mask &= mask - 1

@@ -1,0 +1,63 @@
+"""Split a formula into names, numbers, strings and operators."""
+
+import re
+import unicodedata
+from typing import NamedTuple
+
+from ranef.errors import FormulaError
+from ranef.formula.syntax import Place
+
+MAX_LENGTH = 100_000
+
+_TOKEN = re.compile(
+    r"""(?P<space>\s+)
+      | (?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?(?![\w.]))
+      | (?P<name>[\w.]+)
+      | `(?P<quoted>[^`]+)`
+      | (?P<string>"[^"]*"|'[^']*')
+      | (?P<operator>\|\||\*\*|[<>=!]=|[-+*/:^~|(),=<>])""",
+    re.VERBOSE,
+)
+
+
+class Token(NamedTuple):
+    kind: str
+    """number, name, quoted, string or end; an operator is its own kind."""
+    text: str
+    place: Place
+
+
+def tokenize(text: str) -> list[Token]:
+    if len(text) > MAX_LENGTH:
+        raise FormulaError(
+            f"The formula has {len(text):,} characters, and the limit is {MAX_LENGTH:,}."
+        )
+    # Vowel signs in Hindi or Thai belong to their word, though \w does not match them.
+    plain = text if text.isascii() else "".join("_" if _is_mark(c) else c for c in text)
+    tokens, position = [], 0
+    while position < len(text):
+        match = _TOKEN.match(plain, position)
+        if match is None or match.lastgroup is None:
+            raise Place(text, position, position + 1).error(_complaint(text[position]))
+        kind, position = match.lastgroup, match.end()
+        word = text[match.start(kind) : match.end(kind)]
+        if kind == "operator":
+            kind = "^" if word == "**" else word
+        if kind != "space":
+            tokens.append(Token(kind, word, Place(text, match.start(), position)))
+    return [*tokens, Token("end", "", Place(text, position, position))]
+
+
+def _is_mark(char: str) -> bool:
+    return unicodedata.category(char).startswith("M")
+
+
+def _complaint(char: str) -> str:
+    if char in "`'\"":
+        return f"This {char} is never closed, or encloses nothing."
+    narrow = unicodedata.normalize("NFKC", char)
+    remedy = f"Type {narrow!r} instead, or if" if narrow != char and narrow.isascii() else "If"
+    return (
+        f"{char!r} has no meaning in a formula. "
+        f"{remedy} it is part of a column's name, put the name in `back quotes`."
+    )

@@ -1,0 +1,1 @@
+"""Tests, intervals and predictions from a design and its estimates."""

@@ -1,0 +1,51 @@
+"""F tests of whole terms."""
+
+import math
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from ranef.design.design import Design
+from ranef.inference.hypotheses import type_three, type_two
+from ranef.likelihood.estimate import Estimate
+from ranef.runtime.arrays import Floats
+
+COLUMNS = ["term", "num_df", "den_df", "statistic", "p_value"]
+
+
+def anova_table(design: Design, estimate: Estimate, kind: int) -> pd.DataFrame:
+    fixed, basis, rows = design.fixed, estimate.fixed_basis, []
+    for term in (term for term in fixed.terms if term.variables):
+        if kind == 2:
+            hypothesis = type_two(term, fixed, basis, estimate.beta_root)
+        else:
+            hypothesis = type_three(term, fixed, basis)
+        rows.append((term.name, *f_test(estimate, hypothesis)))
+    return pd.DataFrame(rows, columns=COLUMNS)
+
+
+def f_test(estimate: Estimate, hypothesis: Floats) -> tuple[int, float, float, float]:
+    """num_df, den_df, F and p for hypothesis @ beta = 0, by Fai and Cornelius (1996).
+
+    The hypothesis splits into contrasts that are uncorrelated both in the model and under ordinary
+    least squares. That split is the same however the hypothesis or the factors are written.
+    """
+    if not (count := len(hypothesis)):
+        return 0, math.nan, math.nan, math.nan
+    ordinary = np.linalg.qr((hypothesis @ estimate.fixed_basis.transform).T, "r")
+    hypothesis = np.linalg.solve(ordinary.T, hypothesis)
+    axes, errors, directions = np.linalg.svd(hypothesis @ estimate.beta_root, full_matrices=False)
+    statistic = float(np.mean(np.square(axes.T @ hypothesis @ estimate.beta / errors)))
+    den_df = _pooled_df(estimate.df(np.ones(count), directions.T))
+    return count, den_df, statistic, float(special.fdtrc(count, den_df, statistic))
+
+
+def _pooled_df(df: Floats) -> float:
+    """The df of an F whose mean is that of the squared t statistics."""
+    if np.ptp(df) < 1e-4 * df.min():
+        return float(df.mean())
+    if df.min() <= 2:
+        return 2.0
+    mean = float(np.sum(df / (df - 2)))
+    return 2 * mean / (mean - df.size)

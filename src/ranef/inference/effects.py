@@ -1,0 +1,63 @@
+"""Each group's effects, as deviations or as its own coefficients."""
+
+import numpy as np
+import pandas as pd
+
+from ranef.design.columns import Columns
+from ranef.design.design import Design
+from ranef.inference.intervals import half_width
+from ranef.likelihood.estimate import Estimate
+from ranef.runtime.arrays import Floats
+
+COLUMNS = ["group", "level", "term", "estimate", "std_error", "conf_low", "conf_high"]
+
+
+def effect_table(design: Design, estimate: Estimate, total: bool, level: float) -> pd.DataFrame:
+    tables = []
+    for number, grouping in enumerate(design.groupings):
+        group, pair = estimate.layout.groups[number], estimate.layout.pairs[number, number]
+        root = estimate.root[group.columns, group.columns]
+        effects = root @ estimate.modes[group.effects].reshape(group.width, -1)
+        spread = np.tensordot(root, pair.blocks(estimate.inverse), 1)
+        variance = np.einsum("ajb,ab->aj", spread, root)
+        if total:
+            shared = np.vstack([_shared_part(design, columns) for columns in grouping.columns])
+            coupling = estimate.coupling[group.effects].reshape(group.width, group.levels, -1)
+            whitened = (shared @ estimate.beta_root)[:, None] - np.tensordot(root, coupling, 1)
+            effects += (shared @ estimate.beta)[:, None]
+            variance += np.square(whitened).sum(2)
+        order, labels = grouping.levels.listed
+        values, errors = effects[:, order].ravel(), np.sqrt(variance[:, order].ravel().clip(0))
+        margin = half_width(errors, level)
+        terms = np.repeat(np.array(grouping.names, object), len(labels))
+        cells = (labels * group.width, terms, values, errors, values - margin, values + margin)
+        tables.append(pd.DataFrame(dict(zip(COLUMNS, (grouping.name, *cells), strict=True))))
+    return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=COLUMNS)
+
+
+def _shared_part(design: Design, columns: Columns) -> Floats:
+    """S such that S @ beta is the population value of each of a group term's columns.
+
+    A fixed column counts if it is one of those columns, or their exact combination. So with
+    y ~ f + (0 + f | g), a level of f gets the intercept plus its own difference.
+    """
+    shared = np.zeros((columns.width, design.fixed.width))
+    variables = {node for term in columns.terms for node in term.variables}
+    candidates = []
+    for term in design.fixed.terms:
+        for place, name in enumerate(term.names, term.start):
+            if name in columns.names:
+                shared[columns.names.index(name), place] = 1.0
+            elif variables & design.encoder.factors.keys() and variables >= set(term.variables):
+                candidates.append(place)
+    if candidates:
+        rows, factor = design.rows, np.zeros((0, columns.width + len(candidates)))
+        for chunk in design.chunks(0, rows.length):
+            x = design.fixed_matrix(rows, chunk)[candidates]
+            z = columns.fill(np.empty((columns.width, x.shape[1])), rows.variables, chunk)
+            factor = np.linalg.qr(np.vstack([factor, np.vstack([z, x]).T]), "r")
+        z, x = np.hsplit(factor, [columns.width])
+        weights = np.linalg.lstsq(z, x)[0]
+        exact = np.linalg.norm(x - z @ weights, axis=0) < 1e-11 * np.linalg.norm(x, axis=0)
+        shared[:, candidates] = weights * exact
+    return shared

@@ -1,0 +1,124 @@
+"""The linear predictor at fitted or new rows, and its uncertainty."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ranef.algebra.layout import Pair
+from ranef.design.design import Design, Rows
+from ranef.design.groups import cross
+from ranef.likelihood.estimate import Estimate
+from ranef.runtime.arrays import Codes, Floats, Mask
+from ranef.runtime.progress import Progress
+
+SOLVE_NUMBERS = 2**22
+
+
+class Uncertainty(NamedTuple):
+    variance: Floats
+    df: Floats
+    estimable: Mask
+
+
+def linear_predictor(
+    design: Design, estimate: Estimate, rows: Rows, modes: Floats | None
+) -> Floats:
+    """X beta + offset, plus the effects root @ modes of the levels that the rows have codes for."""
+    values = np.zeros(rows.length) if rows.offset is None else rows.offset.copy()
+    for chunk in design.chunks(0, rows.length):
+        values[chunk] += estimate.beta @ design.fixed_matrix(rows, chunk)
+        if modes is not None:
+            seen, _ = _group_columns(design, rows, chunk)
+            for z, effects in _effects(estimate, rows, chunk, estimate.root.T @ seen):
+                values[chunk] += z * modes[effects]
+    return values
+
+
+def uncertainty(
+    design: Design, estimate: Estimate, rows: Rows, groups: bool, noise: Floats
+) -> Uncertainty:
+    """The variance of a prediction's error, from the joint covariance of beta and the effects.
+
+    With `groups`, a level without a code brings a fresh effect. `noise` adds to the variance.
+    """
+    variance, df, estimable = noise.copy(), np.empty(rows.length), np.ones(rows.length, bool)
+    lookups = _conditional_blocks(design, estimate, rows) if groups else []
+    for chunk in design.chunks(0, rows.length):
+        x, unseen = design.fixed_matrix(rows, chunk), None
+        whitened = estimate.beta_root.T @ x
+        if groups:
+            seen, unseen = _group_columns(design, rows, chunk)
+            spherical = estimate.root.T @ seen
+            for z, effects in _effects(estimate, rows, chunk, spherical):
+                whitened -= z * estimate.coupling[effects].T
+            for pair, blocks, cells in lookups:
+                left, right = spherical[pair.first.columns], spherical[pair.second.columns]
+                part = np.einsum("an,anb,bn->n", left, blocks.take(cells[chunk], 1), right)
+                variance[chunk] += part if pair.first is pair.second else 2 * part
+            variance[chunk] += np.square(estimate.root.T @ unseen).sum(0)
+        variance[chunk] += np.square(whitened).sum(0)
+        df[chunk] = estimate.df(variance[chunk], whitened, unseen)
+        if rows is not design.rows:
+            null = estimate.fixed_basis.null.T
+            estimable[chunk] = (np.abs(null @ x) <= 1e-6 * (np.abs(null) @ np.abs(x))).all(0)
+    return Uncertainty(variance.clip(0), df, estimable)
+
+
+def _group_columns(design: Design, rows: Rows, chunk: slice) -> tuple[Floats, Floats]:
+    """The groups' columns, split into those of seen levels and those of unseen ones."""
+    unseen = design.group_matrix(rows, chunk)
+    seen = np.zeros_like(unseen)
+    for codes, span in zip(rows.codes, design.group_spans, strict=False):
+        seen[span] = unseen[span] * (codes[chunk] >= 0)
+    return seen, unseen - seen
+
+
+def _effects(
+    estimate: Estimate, rows: Rows, chunk: slice, columns: Floats
+) -> Iterator[tuple[Floats, Codes]]:
+    """Each group column, with the number of the effect that it multiplies in each row."""
+    for group, codes in zip(estimate.layout.groups, rows.codes, strict=False):
+        effects = estimate.layout.effects_of(group, codes[chunk])
+        yield from zip(columns[group.columns], effects, strict=True)
+
+
+def _conditional_blocks(
+    design: Design, estimate: Estimate, rows: Rows
+) -> list[tuple[Pair, Floats, Codes]]:
+    """For each pair of groupings, blocks of M and the block that each row needs."""
+    lookups = []
+    for (a, b), pair in estimate.layout.pairs.items() if rows.codes else ():
+        blocks, first, second = pair.blocks(estimate.inverse), rows.codes[a], rows.codes[b]
+        if a == b:
+            cells = first
+        elif rows is design.rows:
+            cells = design.crossings[a, b].cells
+        else:
+            cells = design.crossings[a, b].find(first, second)
+            if (new := (cells < 0) & (first >= 0) & (second >= 0)).any():
+                met = cross(first[new], second[new])
+                cells[new] = blocks.shape[1] + met.cells
+                blocks = np.hstack([blocks, _solve_blocks(estimate, pair, met.first, met.second)])
+        lookups.append((pair, blocks, cells))
+    return lookups
+
+
+def _solve_blocks(estimate: Estimate, pair: Pair, first: Codes, second: Codes) -> Floats:
+    """M's blocks for levels that never met in the data, from solves for M's columns."""
+    layout, (levels, place) = estimate.layout, np.unique(second, return_inverse=True)
+    if np.unique(first).size < levels.size:
+        mirrored = pair._replace(first=pair.second, second=pair.first)
+        return _solve_blocks(estimate, mirrored, second, first).T
+    blocks = np.empty((pair.first.width, first.size, pair.second.width))
+    batch = max(SOLVE_NUMBERS // (layout.size * pair.second.width), 1)
+    with Progress("Predicting") as progress:
+        for start in range(0, levels.size, batch):
+            progress.step()
+            effects = layout.effects_of(pair.second, levels[start : start + batch]).T.ravel()
+            units = np.zeros((layout.size, effects.size))
+            units[effects, np.arange(effects.size)] = 1.0
+            columns = estimate.system.solve(units).reshape(layout.size, -1, pair.second.width)
+            now = np.flatnonzero((place >= start) & (place < start + batch))
+            blocks[:, now] = columns[layout.effects_of(pair.first, first[now]), place[now] - start]
+    return blocks

@@ -1,0 +1,56 @@
+"""The variances and correlations of group effects."""
+
+from collections.abc import Iterator
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ranef.design.design import Design
+from ranef.likelihood.estimate import Estimate
+from ranef.runtime.arrays import Floats
+
+
+class Block(NamedTuple):
+    """Effects of one grouping that may correlate."""
+
+    group: str
+    names: list[str]
+    sd: Floats
+    correlation: Floats
+    """NaN beside a zero sd."""
+    rank: int
+
+
+def blocks(design: Design, estimate: Estimate) -> Iterator[Block]:
+    for grouping, span in zip(design.groupings, design.group_spans, strict=True):
+        start = 0
+        for size in grouping.block_sizes:
+            own = slice(span.start + start, span.start + start + size)
+            root = estimate.root[own, own]
+            sd = np.linalg.norm(root, axis=1)
+            unit = root / np.where(sd > 0, sd, np.nan)[:, None]
+            names, rank = grouping.names[start : start + size], int(sum(~estimate.degenerate[own]))
+            yield Block(grouping.name, names, sd, np.clip(unit @ unit.T, -1, 1), rank)
+            start += size
+
+
+def variance_table(design: Design, estimate: Estimate) -> pd.DataFrame:
+    rows = [
+        (block.group, name, sd**2, sd)
+        for block in blocks(design, estimate)
+        for name, sd in zip(block.names, block.sd, strict=True)
+    ]
+    residual = ("Residual", "", estimate.sigma**2, estimate.sigma)
+    return pd.DataFrame([*rows, residual], columns=["group", "term", "variance", "sd"])
+
+
+def correlation_table(design: Design, estimate: Estimate) -> pd.DataFrame:
+    rows = [
+        (block.group, block.names[a], block.names[b], block.correlation[a, b])
+        for block in blocks(design, estimate)
+        for a, b in combinations(range(len(block.names)), 2)
+    ]
+    table = pd.DataFrame(rows, columns=["group", "term", "other", "correlation"])
+    return table.astype({"correlation": float})

@@ -1,0 +1,121 @@
+"""Fit a linear mixed model by REML or maximum likelihood."""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from ranef.algebra.basis import Basis
+from ranef.algebra.dense import invert_lower, solve
+from ranef.algebra.pattern import Pattern
+from ranef.design.design import Design
+from ranef.errors import DataError, listing
+from ranef.likelihood.deviance import Deviance, Problem
+from ranef.likelihood.estimate import Estimate, Optimum
+from ranef.likelihood.identifiability import check_identifiable
+from ranef.likelihood.optimise import minimise
+from ranef.likelihood.products import cross_products
+from ranef.likelihood.satterthwaite import Satterthwaite
+from ranef.runtime.arrays import Floats
+from ranef.runtime.progress import Progress
+
+METHODS = ("REML", "ML")
+START = 0.3
+"""Each group effect starts with this share of the residual variance."""
+WORST_PRECISION = 1e-4
+
+
+def fit_linear(design: Design, response: Floats, method: str) -> Estimate:
+    problem = _problem(design, response, method)
+    cone = problem.products.cone
+    converged = True
+    with Progress("Fitting") as progress:
+        evaluate = partial(_evaluate, problem, progress=progress)
+        tangled = check_identifiable(design, problem.products) if cone.size else []
+        state = evaluate(cone.point(START * np.eye(cone.order)))
+        if cone.size:
+            state, converged = minimise(cone, evaluate, state, _tolerance(problem.rows))
+    if state.precision > WORST_PRECISION:
+        groups = listing([grouping.name for grouping in design.groupings])
+        raise DataError(
+            f"The model gives {str(design.formula.response)!r} almost exactly: the residual "
+            f"variance is estimated as zero. If it never varies within {groups}, keep one row per "
+            "group and drop that term. Otherwise look for repeated rows, or use fewer group effects."
+        )
+    return _estimate(design, state, method, converged, tangled)
+
+
+def restore_linear(
+    design: Design, response: Floats, method: str, optimum: Optimum
+) -> Estimate | None:
+    """The estimate at a known optimum, or None if that cannot be this design's."""
+    problem = _problem(design, response, method)
+    cone, basis = problem.products.cone, problem.products.group_basis
+    covariance, tangled = optimum.covariance, []
+    if covariance.shape != basis.shape:
+        return None
+    if cone.size:
+        # Exactly the identity when the basis comes out as it did before.
+        change = np.eye(cone.order) + solve(basis, optimum.basis - basis)
+        covariance = change @ covariance @ change.T
+        tangled = check_identifiable(design, problem.products)
+    state = Deviance(problem, cone.point(covariance))
+    if not (math.isfinite(state.value) and state.precision <= WORST_PRECISION):
+        return None
+    return _estimate(design, state, method, optimum.converged, tangled)
+
+
+def _problem(design: Design, response: Floats, method: str) -> Problem:
+    products = cross_products(design, response)
+    return Problem(products, Pattern(products.layout), design.rows.length, method == "REML")
+
+
+def _evaluate(problem: Problem, point: Floats, progress: Progress) -> Deviance:
+    progress.step()
+    return Deviance(problem, point)
+
+
+def _tolerance(rows: int) -> float:
+    """The squared distance from the optimum, in standard errors, that counts as arrival.
+
+    Small data get more digits, since their standard errors are wide and their steps cheap.
+    """
+    return min(1e-15 * rows**2, 1e-6)
+
+
+def _estimate(
+    design: Design, state: Deviance, method: str, converged: bool, tangled: list[str]
+) -> Estimate:
+    """Leave the standard form for the user's units."""
+    problem, products = state.problem, state.problem.products
+    transform, kept, null = products.fixed_basis
+    unit, to_beta = 1 / transform[-1, -1], transform[:-1, :-1]
+    sigma = float(unit * state.factor[-1, -1]) / math.sqrt(problem.df)
+    unwhiten = to_beta.dot(invert_lower(state.factor[:-1, :-1]).T)
+
+    deviance = state.value + problem.df * (1 + math.log(2 * math.pi * unit**2 / problem.df))
+    if problem.restricted:
+        deviance -= 2 * np.log(to_beta[kept[:-1]].diagonal()).sum()
+    if design.rows.weights is not None:
+        deviance -= np.log(design.rows.weights).sum()
+
+    degenerate = state.spectrum.values <= 0
+    return Estimate(
+        method=method,
+        loglik=-float(deviance) / 2,
+        parameter_count=problem.rank + products.cone.size + 1,
+        sigma=sigma,
+        optimum=Optimum(products.group_basis, products.cone.matrix(state.point), converged),
+        beta=unit * (unwhiten.dot(state.factor[-1, :-1]) - transform[:-1, -1]),
+        beta_root=sigma * unwhiten,
+        fixed_basis=Basis(to_beta, kept[:-1], null[:-1]),
+        df=Satterthwaite(state, partial(_evaluate, problem), sigma * products.group_basis.T),
+        layout=products.layout,
+        root=sigma * products.group_basis.dot(state.root) * ~degenerate,
+        degenerate=degenerate,
+        modes=state.whitened[:, -1] * math.sqrt(problem.df),
+        coupling=state.whitened[:, :-1],
+        system=state.system,
+        inverse=state.inverse,
+        tangled=tangled,
+    )

@@ -1,0 +1,190 @@
+"""Read the rows once: all that a Gaussian likelihood needs is their cross-products."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from ranef.algebra.basis import Basis, basis_from_factor, basis_from_gram, triangular_factor
+from ranef.algebra.cone import Cone
+from ranef.algebra.layout import Layout, add_products
+from ranef.design.design import Design
+from ranef.errors import DataError, counted
+from ranef.runtime.arrays import Floats
+from ranef.runtime.memory import require_memory
+from ranef.runtime.threads import run_all
+
+ROWS_PER_THREAD = 100_000
+EXTREME = 1e70
+
+
+class Sums(NamedTuple):
+    """Weighted cross-products of Z and T = [X y], where y is the response less the offset."""
+
+    zz: Floats
+    """Entries of a layout."""
+    zt: Floats
+    """Shape (q, p + 1)."""
+    tt: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Products:
+    """The sums in standard form, where no unit or origin is left.
+
+    T @ fixed_basis.transform is orthonormal. In Z @ group_basis, the columns of each block that
+    may correlate are orthogonal, with mean square 1.
+    """
+
+    layout: Layout
+    cone: Cone
+    sums: Sums
+    fixed_basis: Basis
+    group_basis: Floats
+
+
+def cross_products(design: Design, response: Floats) -> Products:
+    layout = group_layout(design)
+    cone = Cone([size for grouping in design.groupings for size in grouping.block_sizes])
+    _require_room(design, layout, cone)
+    reader = _Reader(design, layout, response)
+    with np.errstate(over="ignore", invalid="ignore"):
+        sums = reader.sum_products()
+        fixed = basis_from_gram(sums.tt)
+        group_gram = layout.level_sums(sums.zz) * cone.mask
+        groups = basis_from_gram(group_gram / design.rows.length) if layout.size else None
+    if fixed is not None and groups is not None:
+        right, left = fixed.transform, groups.transform
+        zt = layout.transform(left.T, sums.zt @ right)
+        sums = Sums(layout.congruence(left, sums.zz), zt, right.T @ sums.tt @ right)
+        return Products(layout, cone, sums, fixed, left)
+
+    # A distant origin or an aliased column: find the bases from the rows, and sum again.
+    fixed = fixed or reader.fixed_basis()
+    left = reader.group_basis(cone) if groups is None else groups.transform
+    return Products(layout, cone, reader.sum_products((fixed.transform, left)), fixed, left)
+
+
+def group_layout(design: Design) -> Layout:
+    return Layout(
+        [len(grouping.levels) for grouping in design.groupings],
+        [grouping.width for grouping in design.groupings],
+        {pair: (cells.first, cells.second) for pair, cells in design.crossings.items()},
+    )
+
+
+def _require_room(design: Design, layout: Layout, cone: Cone) -> None:
+    width = design.fixed.width + 1
+    vectors = layout.size * max(6 * width, 4 * cone.size)
+    require_memory(
+        vectors + 12 * layout.entry_count + (2 * cone.size + 8) * width**2,
+        f"{counted(width - 1, 'fixed column')} with {counted(layout.size, 'group effect')}",
+        "Use fewer slopes, or turn a fixed factor with many levels into a group term.",
+    )
+
+
+@dataclass(frozen=True)
+class _Reader:
+    design: Design
+    layout: Layout
+    response: Floats
+
+    def sum_products(self, bases: tuple[Floats, Floats] | None = None) -> Sums:
+        """How the rows are split depends only on the data, so threads change no digit."""
+        rows, layout = self.design.rows.length, self.layout
+        overhead = 2 * (layout.entry_count + layout.size * (self.design.fixed.width + 1))
+        count = min(max(rows // max(ROWS_PER_THREAD, overhead), 1), 4)
+        ends = [rows * part // count for part in range(count + 1)]
+        total, *others = run_all(lambda span: self._sum(*span, bases), list(pairwise(ends)))
+        for other in others:
+            for own, more in zip(total, other, strict=True):
+                own += more
+        return total
+
+    def fixed_basis(self) -> Basis:
+        design = self.design
+        names = [*design.fixed.names, str(design.formula.response)]
+        chunks = (self._with_constant(self._fixed(chunk), chunk) for chunk in self._all_chunks())
+        basis = basis_from_factor(_in_range(triangular_factor(chunks), names), exact_last=True)
+        if (rank := int(basis.kept[:-1].sum())) >= design.rows.length:
+            raise DataError(
+                f"The model has {counted(design.fixed.width, 'coefficient')} but only "
+                f"{counted(rank, 'usable row')}. Use fewer predictors, or more data."
+            )
+        if not basis.kept[-1]:
+            raise DataError(
+                f"The predictors give {names[-1]!r} exactly, so no variation is left to model. "
+                "Check whether one of them was computed from it."
+            )
+        return basis
+
+    def group_basis(self, cone: Cone) -> Floats:
+        design, basis = self.design, np.zeros((cone.order, cone.order))
+        owners = [(g, name) for g in design.groupings for name in g.names]
+        if not owners:
+            return basis
+        chunks = (self._with_constant(self._groups(chunk), chunk) for chunk in self._all_chunks())
+        factor = _in_range(triangular_factor(chunks), [name for _, name in owners])
+        for block in cone.blocks:
+            own = basis_from_factor(factor[:, np.r_[0, block.start + 1 : block.stop + 1]])
+            if not own.kept.all():
+                grouping, name = owners[block.start + int(own.kept.argmin())]
+                raise DataError(
+                    f"The effect of {name!r} cannot vary by {grouping.name!r}: that column is "
+                    "constant, or a combination of the others in its term. Remove it from the term."
+                )
+            basis[block, block] = own.transform * np.sqrt(design.rows.length)
+        return basis
+
+    def _sum(self, start: int, stop: int, bases: tuple[Floats, Floats] | None) -> Sums:
+        design, layout = self.design, self.layout
+        width = design.fixed.width + 1 if bases is None else bases[0].shape[1]
+        zz, zt, tt = map(np.zeros, (layout.entry_count, (layout.size, width), (width, width)))
+        for chunk in design.chunks(start, stop):
+            t, z = self._fixed(chunk), self._groups(chunk)
+            if bases is not None:
+                t, z = bases[0].T @ t, bases[1].T @ z
+            tt += t @ t.T
+            for group, codes in zip(layout.groups, design.rows.codes, strict=True):
+                out = zt[group.effects].reshape(group.width, -1, width)
+                add_products(codes[chunk], z[group.columns], t, out)
+            for (a, b), pair in layout.pairs.items():
+                cells = design.rows.codes[a] if a == b else design.crossings[a, b].cells
+                left, right = z[pair.first.columns], z[pair.second.columns]
+                add_products(cells[chunk], left, right, pair.blocks(zz))
+        return Sums(zz, zt, tt)
+
+    def _all_chunks(self) -> Iterator[slice]:
+        return self.design.chunks(0, self.design.rows.length)
+
+    def _fixed(self, chunk: slice) -> Floats:
+        rows = self.design.rows
+        t = self.design.fixed_matrix(rows, chunk, spare=1)
+        t[-1] = self.response[chunk]
+        if rows.offset is not None:
+            t[-1] -= rows.offset[chunk]
+        return self._weighted(t, chunk)
+
+    def _groups(self, chunk: slice) -> Floats:
+        return self._weighted(self.design.group_matrix(self.design.rows, chunk), chunk)
+
+    def _with_constant(self, columns: Floats, chunk: slice) -> Floats:
+        return np.vstack([self._weighted(np.ones(columns.shape[1]), chunk), columns])
+
+    def _weighted(self, columns: Floats, chunk: slice) -> Floats:
+        if (weights := self.design.rows.weights) is not None:
+            columns *= np.sqrt(weights[chunk])
+        return columns
+
+
+def _in_range(factor: Floats, names: list[str]) -> Floats:
+    """Refuse columns whose variances would overflow or vanish."""
+    for name, size in zip(names, np.abs(factor[:, 1:]).max(axis=0), strict=True):
+        if size and not 1 / EXTREME < size < EXTREME:
+            raise DataError(
+                f"The values of {name!r}, or their weights, are too "
+                f"{'small' if size < 1 else 'large'} to compute with. Change their unit."
+            )
+    return factor

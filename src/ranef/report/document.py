@@ -1,0 +1,89 @@
+"""A few headed sections of text and tables, shown in a terminal or a notebook."""
+
+import html
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+WIDTH = 88
+
+
+@dataclass(frozen=True)
+class Grid:
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    labels: int
+    """How many leading columns hold words. The others align right."""
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    grid: Grid | None = None
+    lines: Sequence[str] = ()
+
+
+@dataclass(frozen=True, repr=False)
+class Document:
+    sections: Sequence[Section]
+
+    def __repr__(self) -> str:
+        return "\n\n".join("\n".join(_text_lines(section)) for section in self.sections)
+
+    def _repr_html_(self) -> str:
+        return f"<div>{''.join(map(_html_section, self.sections))}</div>"
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that a label cannot command a terminal."""
+    return "".join(c if c.isprintable() or c == "\u3000" else ascii(c)[1:-1] for c in text)
+
+
+def _text_lines(section: Section) -> list[str]:
+    lines = [printable(section.title), *(_text_grid(section.grid) if section.grid else ())]
+    for line in section.lines:
+        lines += textwrap.wrap(
+            printable(line),
+            WIDTH,
+            initial_indent="  ",
+            subsequent_indent="    ",
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+    return lines
+
+
+def _text_grid(grid: Grid) -> list[str]:
+    from rich.cells import cell_len
+
+    columns = []
+    for number, column in enumerate(zip(grid.header, *grid.rows, strict=True)):
+        cells = [printable(cell) for cell in column]
+        width = max(map(cell_len, cells))
+        pads = ((cell, " " * (width - cell_len(cell))) for cell in cells)
+        columns.append([c + pad if number < grid.labels else pad + c for c, pad in pads])
+    return [f"  {'  '.join(row)}".rstrip() for row in zip(*columns, strict=True)]
+
+
+def _html_section(section: Section) -> str:
+    parts = [f"<p><strong>{_escape(section.title)}</strong></p>"]
+    if grid := section.grid:
+        body = "".join(_html_row("td", row, grid.labels) for row in grid.rows)
+        head = _html_row("th", grid.header, grid.labels)
+        parts.append(f"<table><thead>{head}</thead><tbody>{body}</tbody></table>")
+    if section.lines:
+        parts.append(f"<p>{'<br>'.join(map(_escape, section.lines))}</p>")
+    return "".join(parts)
+
+
+def _html_row(tag: str, cells: Sequence[str], labels: int) -> str:
+    styled = (
+        f'<{tag} style="text-align: {"left" if number < labels else "right"}">{_escape(cell)}</{tag}>'
+        for number, cell in enumerate(cells)
+    )
+    return f"<tr>{''.join(styled)}</tr>"
+
+
+def _escape(text: str) -> str:
+    """Notebooks typeset what stands between two dollar signs, unless a tag parts them."""
+    return html.escape(printable(text)).replace("$", "<span>$</span>")

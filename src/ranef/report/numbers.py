@@ -1,0 +1,25 @@
+"""Spell numbers for people."""
+
+import math
+from collections.abc import Sequence
+
+DIGITS = 4
+
+
+def to_precision(values: Sequence[float], unit: float) -> list[str]:
+    """Values to the decimal place that shows `unit`, such as their standard error, to 3 digits."""
+    place = math.floor(math.log10(unit)) if unit > 0 else 0
+    if -5 <= place <= 8:
+        return [f"{value:z.{max(2 - place, 0)}f}" for value in values]
+    return [f"{value:.{DIGITS - 1}e}" for value in values]
+
+
+def significant(value: float) -> str:
+    if value == 0:
+        return "0"
+    place = math.floor(math.log10(abs(value)))
+    return f"{value:.{max(DIGITS - 1 - place, 0)}f}" if -4 <= place <= 8 else f"{value:.3e}"
+
+
+def p_value(value: float) -> str:
+    return "<0.0001" if value < 1e-4 else f"{value:.4f}"

@@ -1,0 +1,142 @@
+"""The saved-model file: a zip of JSON and plain arrays. docs/files.md describes the format."""
+
+import json
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import ranef
+from ranef.design.frame import Frame
+from ranef.errors import RanefError
+from ranef.likelihood.estimate import Optimum
+from ranef.runtime.files import Location, replacing
+from ranef.runtime.memory import require_memory
+from ranef.table.columns import Column
+from ranef.table.factor import Factor
+
+FORMAT = "ranef model"
+VERSION = 1
+MANIFEST = "model.json"
+_NUMBER_TYPES = {"float": "<f8", "integer": "<i8"}
+_FACTOR_KINDS = ("text", "category", "logical", "date", "number")
+
+
+@dataclass(frozen=True)
+class Saved:
+    """All else is computed from these, as it was in the fit."""
+
+    formula: str
+    family: str
+    method: str
+    weights: str | None
+    frame: Frame
+    optimum: Optimum
+
+
+def write_archive(location: Location, saved: Saved) -> None:
+    columns = [_describe(name, column) for name, column in saved.frame.columns.items()]
+    manifest = {
+        "format": FORMAT,
+        "version": VERSION,
+        "written_by": ranef.__version__,
+        "formula": saved.formula,
+        "family": saved.family,
+        "method": saved.method,
+        "weights": saved.weights,
+        "columns": [description for description, _ in columns],
+        "dropped": saved.frame.dropped,
+        "basis": saved.optimum.basis.tolist(),
+        "covariance": saved.optimum.covariance.tolist(),
+        "converged": saved.optimum.converged,
+    }
+    with replacing(location) as stream, zipfile.ZipFile(stream, "w") as archive:
+        archive.writestr(MANIFEST, json.dumps(manifest))
+        archive.writestr("used", saved.frame.used.tobytes())
+        for number, (_, content) in enumerate(columns):
+            archive.writestr(f"columns/{number}", content)
+
+
+def read_archive(location: Location) -> Saved:
+    try:
+        stream = Path(location).expanduser().open("rb")  # noqa: SIM115
+    except OSError as error:
+        raise RanefError(f"Cannot read {str(location)!r}: {error.strerror}.") from None
+    try:
+        with stream, zipfile.ZipFile(stream) as archive:
+            size = sum(member.file_size for member in archive.infolist())
+            require_memory(size / 2, "the saved model", "Open it on a larger machine.")
+            return _read(location, archive)
+    except RanefError:
+        raise
+    except Exception as error:  # zipfile, json and numpy each have many ways to reject bytes
+        raise damaged(location) from error
+
+
+def damaged(location: Location) -> RanefError:
+    return RanefError(
+        f"{str(location)!r} is damaged, or is not a model that ranef saved. "
+        "Use another copy, or fit and save the model again."
+    )
+
+
+def _describe(name: str, column: Column) -> tuple[dict[str, Any], bytes]:
+    if not isinstance(column, Factor):
+        kind = "float" if column.dtype.kind == "f" else "integer"
+        return {"name": name, "kind": kind}, column.astype(_NUMBER_TYPES[kind]).tobytes()
+    column = column.without_unused()
+    numeric = column.kind == "number" or column.levels.dtype.kind in "biuf"
+    levels = column.levels.tolist() if numeric else column.labels
+    return {"name": name, "kind": column.kind, "levels": levels}, column.codes.astype(
+        "<i4"
+    ).tobytes()
+
+
+def _read(location: Location, archive: zipfile.ZipFile) -> Saved:
+    manifest = json.loads(archive.read(MANIFEST))
+    _expect(manifest["format"] == FORMAT and manifest["version"] >= 1)
+    if manifest["version"] > VERSION:
+        raise RanefError(
+            f"{str(location)!r} was saved by a newer ranef, in format {manifest['version']!r}. "
+            f"This one ({ranef.__version__}) reads formats up to {VERSION}. Upgrade ranef."
+        )
+    used = np.frombuffer(archive.read("used"), np.uint8) != 0
+    columns = {
+        str(description["name"]): _column(description, archive.read(f"columns/{n}"), used.sum())
+        for n, description in enumerate(manifest["columns"])
+    }
+    dropped = {str(reason): int(count) for reason, count in manifest["dropped"].items()}
+    order = len(manifest["basis"])
+    basis, covariance = (
+        np.array(manifest[key], float).reshape(order, order) for key in ("basis", "covariance")
+    )
+    _expect(used.any() and np.isfinite(basis).all() and np.isfinite(covariance).all())
+    formula, family, method = (str(manifest[key]) for key in ("formula", "family", "method"))
+    weights = None if manifest["weights"] is None else str(manifest["weights"])
+    optimum = Optimum(basis, covariance, manifest["converged"] is True)
+    return Saved(formula, family, method, weights, Frame(columns, used, dropped), optimum)
+
+
+def _column(description: dict[str, Any], content: bytes, rows: int) -> Column:
+    kind = description["kind"]
+    values = np.frombuffer(content, "<i4" if kind in _FACTOR_KINDS else _NUMBER_TYPES[kind])
+    values = values.astype(values.dtype.newbyteorder("="))
+    _expect(values.size == rows)
+    if kind in _NUMBER_TYPES:
+        return values
+    levels = pd.Index(description["levels"])
+    allowed = {"logical": ("boolean",), "number": ("integer", "floating")}.get(kind, ("string",))
+    _expect(kind == "category" or levels.inferred_type in allowed)
+    factor = Factor(values, levels, kind)
+    _expect(
+        len(set(factor.labels)) == len(levels) and 0 <= values.min() <= values.max() < len(levels)
+    )
+    return factor
+
+
+def _expect(condition: object) -> None:
+    if not condition:
+        raise ValueError("The file's parts do not fit together.")

@@ -1,0 +1,12 @@
+"""Array types. Kernels take each in one dtype and C order, so that they compile once."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+Codes = NDArray[np.int32]
+"""Which level each row has, counted from 0; -1 for none."""
+Indices = NDArray[np.uint32]
+"""Places in an array. Unsigned, which spares kernels a test for negative indices."""
+Integers = NDArray[np.int64]

@@ -1,0 +1,21 @@
+"""Refuse work that cannot fit in memory, before it starts."""
+
+from ranef.errors import DataError
+
+ALWAYS_AVAILABLE = 2**28
+
+
+def available_bytes() -> int:
+    import psutil
+
+    return psutil.virtual_memory().available
+
+
+def require_memory(numbers: float, purpose: str, remedy: str) -> None:
+    """Raise unless that many 8-byte numbers fit in the memory that is free."""
+    needed = 8 * numbers
+    if needed > ALWAYS_AVAILABLE and needed > (free := available_bytes()):
+        raise DataError(
+            f"Not enough memory: {purpose} would take about {needed / 1e9:,.1f} GB, "
+            f"and {free / 1e9:,.1f} GB is free. {remedy}"
+        )

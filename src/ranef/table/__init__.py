@@ -1,0 +1,1 @@
+"""Users' tables, turned into plain columns."""

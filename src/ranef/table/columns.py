@@ -1,0 +1,94 @@
+"""One column of any frame library, as numbers or a factor."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from ranef.errors import DataError, listing
+from ranef.runtime.arrays import Mask
+from ranef.table.factor import Factor, Kind, from_labels, spell
+
+Column = Factor | NDArray[Any]
+"""Numbers are float64, with NaN for a gap, or int64."""
+
+_OBJECT_KINDS: dict[str, Kind] = {
+    "boolean": "logical",
+    "date": "date",
+    "datetime": "date",
+    "datetime64": "date",
+    "integer": "number",
+    "string": "text",
+}
+_REAL_OBJECTS = ("decimal", "floating", "mixed-integer-float", "empty")
+
+
+def from_series(name: str, series: "pd.Series[Any]") -> Column:
+    """Copy a column, so that later edits to the user's table cannot reach the model."""
+    dtype = series.dtype
+    if isinstance(dtype, pd.CategoricalDtype):
+        codes = series.array.codes.astype(np.int32)  # type: ignore[attr-defined]
+        if dtype.categories.dtype == object:
+            return from_labels(codes, [spell(level) for level in dtype.categories], "category")
+        return Factor(codes, dtype.categories, "category")
+    if dtype.kind == "f":
+        return series.to_numpy(float, copy=True)
+    if isinstance(dtype, np.dtype) and dtype.kind in "iu" and dtype != np.uint64:
+        return series.to_numpy(np.int64, copy=True)
+    if dtype.kind == "c":
+        raise DataError(f"The column {name!r} holds complex numbers. Use real ones.")
+    return _from_objects(name, series)
+
+
+def _from_objects(name: str, series: "pd.Series[Any]") -> Column:
+    try:
+        found, levels = pd.factorize(series)
+    except (TypeError, NotImplementedError):
+        raise DataError(
+            f"The column {name!r} has lists or other containers in its cells. "
+            "Give each cell one number or label."
+        ) from None
+    codes, content = found.astype(np.int32), pd.api.types.infer_dtype(levels)
+    if content in _REAL_OBJECTS:
+        return np.append(levels.to_numpy(float), np.nan)[codes]
+    if content in _OBJECT_KINDS:
+        plain = levels if content == "string" else pd.Index(levels.tolist())
+        return Factor(codes, plain, _OBJECT_KINDS[content])
+    return from_labels(codes, [spell(level) for level in levels], "text")
+
+
+def gaps(column: Column) -> Mask:
+    """Which rows are missing."""
+    return column.codes < 0 if isinstance(column, Factor) else np.isnan(column)
+
+
+def take(column: Column, rows: Mask) -> Column:
+    return replace(column, codes=column.codes[rows]) if isinstance(column, Factor) else column[rows]
+
+
+def as_factor(column: Column) -> Factor:
+    """Read a column as labels, whatever it holds."""
+    if isinstance(column, Factor):
+        return column
+    codes, levels = pd.factorize(column)
+    return Factor(codes.astype(np.int32), pd.Index(levels), "number")
+
+
+def with_levels(name: str, column: Column, levels: Sequence[object]) -> Factor:
+    """Give a column the user's order of levels."""
+    labels = [spell(level) for level in levels]
+    if len(set(labels)) < len(labels):
+        raise DataError(f"levels for {name!r} lists a level twice: {listing(labels)}.")
+    factor = as_factor(column)
+    ordered = Factor(factor.codes[:0], pd.Index(labels), "category")
+    position = factor.positions_in(ordered)
+    present = np.unique(factor.codes[factor.codes >= 0])
+    if unlisted := [factor.labels[code] for code in present[position[present] < 0]]:
+        raise DataError(
+            f"levels for {name!r} leaves out {listing(unlisted)}. "
+            "List every level, or remove those rows."
+        )
+    return replace(ordered, codes=np.append(position, np.int32(-1))[factor.codes])

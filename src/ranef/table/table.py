@@ -1,0 +1,97 @@
+"""One face for every kind of table that users pass."""
+
+import os
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+
+from ranef.errors import DataError, listing, nearest
+from ranef.table.columns import Column, from_series
+from ranef.table.files import read_file
+
+
+class Table:
+    """A pandas or polars frame, an Arrow table, a dict of columns or a file's path.
+
+    Only the columns that are asked for are converted. A file's `as_text` columns are not parsed.
+    """
+
+    def __init__(self, data: Any, as_text: Collection[str] = ()) -> None:
+        if isinstance(data, str | os.PathLike):
+            data = read_file(data, as_text)
+        if isinstance(data, Mapping):
+            data = _from_mapping(data)
+        if isinstance(data, pd.DataFrame):
+            keys = data.columns.tolist()
+        elif hasattr(data, "__arrow_c_stream__") and hasattr(data, "columns"):
+            keys = data.column_names if hasattr(data, "column_names") else data.columns
+        else:
+            raise DataError(
+                f"Cannot use a {type(data).__name__} as data. Give a pandas or polars data frame, "
+                "an Arrow table, a dict of columns or a file's path."
+            )
+        self._data: Any = data
+        self._keys = {str(key): key for key in keys}
+        self.names = [str(key) for key in keys]
+        self.length = len(data)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._keys
+
+    def require(self, names: Sequence[str], subject: str) -> None:
+        """Raise unless each name is exactly one column. `subject` names the table in messages."""
+        for name in names:
+            if name not in self:
+                raise DataError(f"{subject} has no column {name!r}.{self._hint(name)}")
+            if len(self._keys) < len(self.names) and self.names.count(name) > 1:
+                raise DataError(f"{subject} has several columns named {name!r}. Rename them.")
+
+    def column(self, name: str) -> Column:
+        values = self._data[self._keys[name]]
+        return from_series(name, values if isinstance(values, pd.Series) else _from_arrow(values))
+
+    def _hint(self, name: str) -> str:
+        if not self.names:
+            return " It has no columns at all."
+        if len(self.names) == 1 and name in self.names[0] and set(self.names[0]) & set(";\t|"):
+            return (
+                f" Its only column is {self.names[0]!r}: save the file with commas between cells."
+            )
+        return nearest(name, self.names) or f" Its columns are {listing(self.names, 12)}."
+
+
+def _from_mapping(columns: Mapping[Any, Any]) -> pd.DataFrame:
+    """Rows pair up by position, and a single value stands for every row."""
+    try:
+        series = {
+            name: _as_series(values)
+            for name, values in columns.items()
+            if pd.api.types.is_list_like(values)
+        }
+    except (TypeError, ValueError) as error:
+        raise DataError(f"Each entry of the dict must be one column of values ({error}).") from None
+    lengths = {len(values): name for name, values in series.items()}
+    if len(lengths) > 1:
+        sizes = ", ".join(f"{name!r} has {length:,}" for length, name in lengths.items())
+        raise DataError(f"The columns must be equally long, but {sizes} values.")
+    return pd.DataFrame({**columns, **series}, index=pd.RangeIndex(max(lengths, default=1)))
+
+
+def _as_series(values: Any) -> "pd.Series[Any]":
+    if not isinstance(values, pd.Series) and hasattr(values, "to_pandas"):
+        return _from_arrow(values)
+    return pd.Series(values).reset_index(drop=True)
+
+
+def _from_arrow(values: Any) -> "pd.Series[Any]":
+    """Convert a polars series or an Arrow array."""
+    import pyarrow as pa
+
+    # polars numbers a Categorical's levels as it meets them. Only an Enum has a chosen order.
+    unordered = str(getattr(values, "dtype", "")).startswith("Categorical")
+    array = values.to_arrow() if hasattr(values, "to_arrow") else values
+    if unordered:
+        array = array.cast(pa.large_string())
+    series: pd.Series[Any] = array.to_pandas(integer_object_nulls=True)
+    return series
