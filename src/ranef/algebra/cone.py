@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ranef.algebra.dense import eigen
+from ranef.algebra.dense import cholesky, eigen
 from ranef.runtime.arrays import Floats, Indices
 from ranef.runtime.jit import kernel
 
@@ -64,6 +64,14 @@ class Cone:
                 own[np.abs(own) < ROUNDING * own[-1]] = 0.0
             values[block] = own
         return Spectrum(values, vectors)
+
+    def is_interior(self, point: Floats) -> bool:
+        return bool(cholesky(self.matrix(point))[0, 0] > 0)
+
+    def spanning_rays(self) -> Floats:
+        """As rows, `size` independent points of the cone: v v', for v of one or two ones."""
+        v = np.maximum(self._identity.take(self.rows, 0), self._identity.take(self.columns, 0))
+        return v.take(self.rows, 1) * v.take(self.columns, 1) * self.weights
 
     def kronecker(self, left: Floats, right: Floats) -> Floats:
         """The map X -> (left X right' + right X left') / 2, as a matrix that acts on points."""

@@ -24,3 +24,9 @@ def eigen(matrix: Floats) -> tuple[Floats, Floats]:
 
 def solve(matrix: Floats, right: Floats) -> Floats:
     return lapack.dgesv(matrix, right)[2]
+
+
+def solve_positive(matrix: Floats, right: Floats) -> Floats | None:
+    """The solution, or None if the matrix is not positive definite."""
+    _, solution, failure = lapack.dposv(matrix, right)
+    return None if failure else solution

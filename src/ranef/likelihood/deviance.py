@@ -120,12 +120,12 @@ class Deviance:
         """
         problem, cone = self.problem, self.problem.products.cone
         expected, observed = self.moments
-        match = cholesky(expected).dot(invert_lower(cholesky(observed + 1e-8 * expected)))
+        match = cholesky(expected).dot(invert_lower(cholesky(observed + 1e-10 * expected)))
         information = self._average_information(math.sqrt(problem.df) * match.dot(self.unroot))
         coupling = cone.point(expected)
         information -= coupling[:, None] * coupling / problem.df
         # With few levels, w spans too few directions to inform every parameter.
-        information += 1e-4 * cone.kronecker(self.metric, self.metric)
+        information += 1e-6 * cone.kronecker(self.metric, self.metric)
         # The step is linear in sigma^2 G, and sigma^2 changes along it.
         growth = 1 + float(coupling.dot(solve(information, self.gradient))) / problem.df
         return information * (min(max(growth, 0.1), 2.0) if math.isfinite(growth) else 1.0)

@@ -1,6 +1,7 @@
 """Fit a linear mixed model by REML or maximum likelihood."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -13,28 +14,27 @@ from ranef.errors import DataError, listing
 from ranef.likelihood.deviance import Deviance, Problem
 from ranef.likelihood.estimate import Estimate, Optimum
 from ranef.likelihood.identifiability import check_identifiable
-from ranef.likelihood.optimise import minimise
+from ranef.likelihood.optimise import WORST_PRECISION, minimise
 from ranef.likelihood.products import cross_products
 from ranef.likelihood.satterthwaite import Satterthwaite
 from ranef.runtime.arrays import Floats
 from ranef.runtime.progress import Progress
 
 METHODS = ("REML", "ML")
-START = 0.3
-"""Each group effect starts with this share of the residual variance."""
-WORST_PRECISION = 1e-4
+START, HIGH_START = 0.3, 1e5
+"""The first variance of a group effect, over the residual variance."""
+RESTARTS = (0.01, 10.0)
+FEW_LEVELS = 30
+SMALL = 300
 
 
 def fit_linear(design: Design, response: Floats, method: str) -> Estimate:
     problem = _problem(design, response, method)
     cone = problem.products.cone
-    converged = True
     with Progress("Fitting") as progress:
         evaluate = partial(_evaluate, problem, progress=progress)
         tangled = check_identifiable(design, problem.products) if cone.size else []
-        state = evaluate(cone.point(START * np.eye(cone.order)))
-        if cone.size:
-            state, converged = minimise(cone, evaluate, state, _tolerance(problem.rows))
+        state, converged = _search(problem, evaluate)
     if state.precision > WORST_PRECISION:
         groups = listing([grouping.name for grouping in design.groupings])
         raise DataError(
@@ -73,6 +73,28 @@ def _problem(design: Design, response: Floats, method: str) -> Problem:
 def _evaluate(problem: Problem, point: Floats, progress: Progress) -> Deviance:
     progress.step()
     return Deviance(problem, point)
+
+
+def _search(problem: Problem, evaluate: Callable[[Floats], Deviance]) -> tuple[Deviance, bool]:
+    """Find the best optimum.
+
+    With few levels there can be several (Hodges and Henn 2014): a small group that stands far out
+    is either noise or the sign of a large variance. A search from below can stop at the first
+    reading when the second is far likelier, so such factors start from above. A small model that
+    ends on the boundary, where further optima are most common, is tried from other starts too.
+    """
+    cone, few = problem.products.cone, problem.levels <= FEW_LEVELS
+
+    def descend(start: float) -> tuple[Deviance, bool]:
+        state = evaluate(cone.point(np.diag(np.where(few, start, START))))
+        return minimise(cone, evaluate, state, _tolerance(problem.rows)) if cone.size else (state, True)
+
+    best = descend(HIGH_START)
+    if few.any() and problem.products.layout.size <= SMALL and best[0].spectrum.values.min() <= 0:
+        for start in RESTARTS:
+            other = descend(start)
+            best = other if other[0].value < best[0].value - 1e-6 else best
+    return best
 
 
 def _tolerance(rows: int) -> float:

@@ -1,7 +1,9 @@
 """Minimise a deviance over covariance matrices, by Newton steps that stay in the cone.
 
 Each step minimises a quadratic model over the cone, on the variance scale. So a zero variance or a
-correlation of 1 is reached exactly, and is kept only if the gradient there points outwards.
+correlation of 1 is reached exactly, and is kept only if the gradient there points outwards. The
+model's Hessian starts as the deviance's own cheap estimate, and is then refined by secant updates,
+or measured if progress is slow. Steps that fail are damped (Levenberg 1944).
 """
 
 import math
@@ -11,15 +13,18 @@ from typing import NamedTuple, Protocol, TypeVar
 import numpy as np
 
 from ranef.algebra.cone import Cone, Spectrum
-from ranef.algebra.dense import eigen, solve
+from ranef.algebra.dense import cholesky, invert_lower, solve, solve_positive
 from ranef.algebra.quadratic import minimise_quadratic
 from ranef.runtime.arrays import Floats
 
-MAX_STEPS = 300
+MAX_STEPS = 1_000
 NEAR = 1.0
 """Below this Newton decrement, about one standard error, secant updates take over."""
-PATIENCE = 12
-"""After this many steps, the Hessian is measured."""
+PATIENCE = 10
+"""The Hessian is measured after this many steps."""
+AGAIN = 5
+LEAST_DAMPING = 1e-9
+WORST_PRECISION = 1e-4
 
 
 class Evaluation(Protocol):
@@ -48,43 +53,64 @@ State = TypeVar("State", bound=Evaluation)
 
 
 class Chart(NamedTuple):
-    """Coordinates in which the point is diagonal and a unit is about one standard error."""
+    """Coordinates of the cone in which a unit is about one standard error.
+
+    The Hessian changes slowly in them, so it is carried from each point's chart to the next.
+    """
 
     to_point: Floats
-    variances: Floats
-    """The point's diagonal."""
+    from_point: Floats
 
     @classmethod
     def at(cls, cone: Cone, state: Evaluation) -> "Chart":
-        values, vectors = state.spectrum
-        sizes = np.abs(vectors.T.dot(state.metric).dot(vectors).diagonal())
-        axes = vectors / np.sqrt(sizes)
-        return cls(cone.kronecker(axes, axes), values * sizes)
+        root = cholesky(state.metric)
+        axes = invert_lower(root).T
+        return cls(cone.kronecker(axes, axes), cone.kronecker(root.T, root.T))
+
+    def pull(self, hessian: Floats) -> Floats:
+        return self.to_point.T.dot(hessian).dot(self.to_point)
+
+
+class _Step(NamedTuple):
+    target: Floats
+    decrement: float
+    """Twice the fall that the model promises."""
+    stiffness: float
+    """The decrement over the squared length."""
 
 
 def minimise(
-    cone: Cone, evaluate: Callable[[Floats], State], current: State, tolerance: float
+    cone: Cone, evaluate: Callable[[Floats], State], state: State, tolerance: float
 ) -> tuple[State, bool]:
-    """Descend until the Newton decrement is below `tolerance`. Also returns whether it got there."""
-    hessian = current.curvature()
-    for step in range(1, MAX_STEPS):
-        target, decrement = _newton_target(cone, current, hessian)
-        settled = decrement < max(tolerance, current.noise * current.precision)
-        if settled and _rank(cone.spectrum(target)) >= _rank(current.spectrum):
-            return current, True
-        trial = _line_search(evaluate, current, target)
-        if trial is None:
-            return current, decrement < max(1e-4, current.noise)
-        if step % PATIENCE == 0 and decrement < NEAR:
-            hessian = measure_hessian(cone, evaluate, trial)
-        elif decrement < NEAR:
-            hessian = _secant(
-                hessian, trial.point - current.point, trial.gradient - current.gradient
-            )
+    """Descend until the Newton decrement is below `tolerance`. Also returns whether it did."""
+    chart = Chart.at(cone, state)
+    hessian, damping, taken = chart.pull(state.curvature()), LEAST_DAMPING, 0
+    for _ in range(MAX_STEPS):
+        step = _model_step(cone, state, chart, hessian + damping * np.eye(cone.size))
+        if step is None:
+            damping = max(4 * damping, 1e-3)
+            continue
+        settled = step.decrement < max(tolerance, state.noise * state.precision) / (1 + damping) ** 2
+        if settled and _rank(cone.spectrum(step.target)) >= _rank(state.spectrum):
+            return state, True
+        trial = evaluate(step.target)
+        fall = 2 * (state.value - trial.value + state.noise)
+        if not fall >= 1e-4 * step.decrement:
+            damping = max(4 * damping, step.stiffness / 2)
+            continue
+        if trial.precision > WORST_PRECISION:
+            return trial, False
+        damping = max(damping / 10, LEAST_DAMPING) if fall > step.decrement / 2 else damping
+        chart, taken = Chart.at(cone, trial), taken + 1
+        if taken >= PATIENCE and (taken - PATIENCE) % AGAIN == 0:
+            hessian = chart.pull(measure_hessian(cone, evaluate, trial))
+        elif taken >= PATIENCE or step.decrement < NEAR:
+            moved = chart.from_point.dot(trial.point - state.point)
+            hessian = _secant(hessian, moved, (trial.gradient - state.gradient).dot(chart.to_point))
         else:
-            hessian = trial.curvature()
-        current = trial
-    return current, False
+            hessian = chart.pull(trial.curvature())
+        state = trial
+    return state, False
 
 
 def measure_hessian(
@@ -92,61 +118,33 @@ def measure_hessian(
 ) -> Floats:
     """Forward differences of the exact gradient, in directions v v' that cannot leave the cone."""
     chart = Chart.at(cone, state)
-    units = np.eye(cone.order)
-    directions = [cone.point(np.outer(v, v)) for v in units[cone.rows] + units[cone.columns]]
-    sizes = 1 + np.minimum(chart.variances[cone.rows], chart.variances[cone.columns])
-    steps = (
-        np.array(directions).dot(chart.to_point.T) * (sizes * math.sqrt(state.precision))[:, None]
-    )
-    changes = [evaluate(state.point + step).gradient - state.gradient for step in steps]
-    hessian = solve(steps, np.array(changes))
+    size = math.sqrt(state.precision) * (1 + np.abs(chart.from_point.dot(state.point)).max())
+    steps = size * cone.spanning_rays().dot(chart.to_point.T)
+    changes = np.array([evaluate(state.point + step).gradient for step in steps]) - state.gradient
+    hessian = solve(steps, changes)
     return (hessian + hessian.T) / 2
 
 
-def _newton_target(cone: Cone, state: Evaluation, hessian: Floats) -> tuple[Floats, float]:
-    """The minimiser of the quadratic model, and twice the fall that it promises."""
-    to_point, variances = Chart.at(cone, state)
-    gradient = state.gradient.dot(to_point)
-    curvatures, axes = eigen(to_point.T.dot(hessian).dot(to_point))
-    curvatures = np.maximum(np.abs(curvatures), 1e-9)
-    step = -axes.dot(gradient.dot(axes) / curvatures)
-    target = state.point + to_point.dot(step)
-    if cone.spectrum(target).values.min() > 0:
-        return target, -float(gradient.dot(step))
-    convex, origin = (axes * curvatures).dot(axes.T), cone.point(np.diag(variances))
-    best = minimise_quadratic(cone, origin, gradient, convex, float(curvatures.max()), origin)
-    step = best - origin
-    return to_point.dot(best), -float((2 * gradient + convex.dot(step)).dot(step))
-
-
-def _line_search(
-    evaluate: Callable[[Floats], State], current: State, target: Floats
-) -> State | None:
-    """Backtrack from the target until the deviance falls enough (Armijo's rule)."""
-    step, length = target - current.point, 1.0
-    slope = float(current.gradient.dot(step))
-    for _ in range(30):
-        trial = evaluate(target if length == 1 else current.point + length * step)
-        rise = trial.value - current.value
-        if rise <= 1e-4 * length * slope + current.noise:
-            return trial
-        bend = rise - length * slope
-        length *= min(max(-slope * length / (2 * bend), 0.1), 0.5) if bend > 0 else 0.1
-    return None
+def _model_step(cone: Cone, state: Evaluation, chart: Chart, hessian: Floats) -> _Step | None:
+    gradient = state.gradient.dot(chart.to_point)
+    if (move := solve_positive(hessian, -gradient)) is not None:
+        target = state.point + chart.to_point.dot(move)
+    if move is None or not cone.is_interior(target):
+        origin = chart.from_point.dot(state.point)
+        if (best := minimise_quadratic(cone, origin, gradient, hessian)) is None:
+            return None
+        move, target = best - origin, chart.to_point.dot(best)
+    decrement = -float((2 * gradient + hessian.dot(move)).dot(move))
+    return _Step(target, decrement, decrement / (float(move.dot(move)) + 1e-300))
 
 
 def _secant(hessian: Floats, step: Floats, change: Floats) -> Floats:
-    """The BFGS update, damped to stay positive definite (Powell 1978)."""
-    predicted = hessian.dot(step)
-    expected, found = float(step.dot(predicted)), float(step.dot(change))
-    if not expected > 0:
+    """The symmetric rank-one update, which may leave the Hessian indefinite, as it can be."""
+    error = change - hessian.dot(step)
+    along = float(error.dot(step))
+    if along**2 <= 1e-3 * error.dot(error) * step.dot(step):
         return hessian
-    if found < 0.2 * expected:
-        share = 0.8 * expected / (expected - found)
-        change, found = share * change + (1 - share) * predicted, 0.2 * expected
-    return (
-        hessian + change[:, None] * (change / found) - predicted[:, None] * (predicted / expected)
-    )
+    return hessian + error[:, None] * (error / along)
 
 
 def _rank(spectrum: Spectrum) -> int:

@@ -13,7 +13,7 @@ import numpy as np
 
 from ranef.algebra.dense import eigen
 from ranef.likelihood.deviance import Deviance
-from ranef.likelihood.optimise import Chart, measure_hessian
+from ranef.likelihood.optimise import measure_hessian
 from ranef.runtime.arrays import Floats
 from ranef.runtime.progress import Progress
 
@@ -65,7 +65,8 @@ class Satterthwaite:
         with Progress("Degrees of freedom") as progress:
             hessian = measure_hessian(cone, lambda point: self._evaluate(point, progress), state)
         values, vectors = state.spectrum
-        to_point = Chart.at(cone, state).to_point
+        axes = vectors / np.sqrt(vectors.T.dot(state.metric).dot(vectors).diagonal())
+        to_point = cone.kronecker(axes, axes)
         if not (free := values > 0).all():
             # Matrices of fixed rank form a curved surface, along which the gradient bends.
             null, span = vectors[:, ~free] @ vectors[:, ~free].T, vectors[:, free]

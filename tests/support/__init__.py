@@ -1,0 +1,1 @@
+"""Independent calculations and made-up data that the tests share."""
