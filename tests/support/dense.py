@@ -64,7 +64,9 @@ class DenseModel:
 
     def chart(self, blocks, residual):
         """A map from a vector to estimates that sends zero to the given ones, and its length."""
-        units = [np.linalg.inv(np.linalg.qr(t.columns, "r")) * len(self.y) ** 0.5 for t in self.terms]
+        units = [
+            np.linalg.inv(np.linalg.qr(t.columns, "r")) * len(self.y) ** 0.5 for t in self.terms
+        ]
         roots = []
         for block, unit in zip(blocks, units, strict=True):
             standard = np.linalg.solve(unit, np.linalg.solve(unit, block).T) / residual
@@ -110,7 +112,10 @@ class DenseModel:
             return np.diag(self.solve(*estimates(vector))[2])
 
         hessian = np.array(
-            [[loglik(a + b) - loglik(a - b) - loglik(b - a) + loglik(-a - b) for a in steps] for b in steps]
+            [
+                [loglik(a + b) - loglik(a - b) - loglik(b - a) + loglik(-a - b) for a in steps]
+                for b in steps
+            ]
         ) / (4 * step**2)
         slopes = np.array([variances(a) - variances(-a) for a in steps]) / (2 * step)
         spread = np.einsum("ai,ab,bi->i", slopes, np.linalg.pinv(-hessian, 1e-9), slopes)
@@ -120,7 +125,10 @@ class DenseModel:
         """The solution of the mixed-model equations, its covariance, and that given beta."""
         z = np.hstack([term.z for term in self.terms])
         prior = linalg.block_diag(
-            *(np.kron(np.eye(len(np.unique(t.codes))), b) for t, b in zip(self.terms, blocks, strict=True))
+            *(
+                np.kron(np.eye(len(np.unique(t.codes))), b)
+                for t, b in zip(self.terms, blocks, strict=True)
+            )
         )
         both, p = np.hstack([self.x, z]), self.x.shape[1]
         left = both.T * self.weights @ both / residual

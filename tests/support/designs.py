@@ -29,7 +29,9 @@ def random_case(seed):
     random = np.random.default_rng(seed)
     rows = int(random.integers(60, 200))
     groups = _group_codes(random, STRUCTURES[seed % len(STRUCTURES)], rows)
-    data = pd.DataFrame({name: [f"{name}{code}" for code in codes] for name, codes in groups.items()})
+    data = pd.DataFrame(
+        {name: [f"{name}{code}" for code in codes] for name, codes in groups.items()}
+    )
     data["f"] = random.permutation(np.resize(["p", "q", "r"], rows))
     plain = {"x": random.normal(size=rows), "u": random.uniform(-1, 1, rows)}
     for name, values in plain.items():
@@ -77,7 +79,9 @@ def disagreement(case):
 def _group_codes(random, structure, rows):
     def uneven(levels):
         shares = random.dirichlet(np.full(levels, random.choice([0.7, 5.0])))
-        return random.permutation(np.r_[np.arange(levels), random.choice(levels, rows - levels, p=shares)])
+        return random.permutation(
+            np.r_[np.arange(levels), random.choice(levels, rows - levels, p=shares)]
+        )
 
     def coarser(codes):
         return codes % max(3, (codes.max() + 1) // int(random.integers(2, 4)))

@@ -6,97 +6,103 @@ product of two points is the trace of the product of their matrices.
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from itertools import accumulate, pairwise
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from ranef.algebra.dense import cholesky, eigen
-from ranef.runtime.arrays import Floats, Indices
+from ranef.algebra.blas import LOWER, VECTORS, dsyev, part
+from ranef.runtime.arrays import Floats, Integers
 from ranef.runtime.jit import kernel
 
 ROUNDING = 2e-14
 """An eigenvalue below this share of its block's largest is zero."""
 
 
-class Spectrum(NamedTuple):
-    """matrix = vectors @ diag(values) @ vectors.T, with block-diagonal vectors."""
+class Cone(NamedTuple):
+    order: int
+    """The matrices' number of rows."""
+    size: int
+    """The points' length."""
+    bounds: Integers
+    """Block i has the rows bounds[i]:bounds[i + 1]."""
+    rows: Integers
+    columns: Integers
+    weights: Floats
+    """Coordinate i of a point is weights[i] times the entry at rows[i], columns[i]."""
 
-    values: Floats
-    vectors: Floats
+    @classmethod
+    def of_blocks(cls, sizes: Sequence[int]) -> Self:
+        bounds = list(accumulate(sizes, initial=0))
+        spans = pairwise(bounds)
+        entries = [(a, b) for lo, hi in spans for a in range(lo, hi) for b in range(lo, a + 1)]
+        rows, columns = (np.array([entry[side] for entry in entries], np.int64) for side in (0, 1))
+        weights = np.array([1.0 if a == b else math.sqrt(2) for a, b in entries])
+        return cls(bounds[-1], len(entries), np.array(bounds, np.int64), rows, columns, weights)
 
-
-class Cone:
-    def __init__(self, sizes: Sequence[int]) -> None:
-        self.blocks: list[slice] = []
-        entries: list[tuple[int, int]] = []
-        self.order = 0
-        for size in sizes:
-            first, self.order = self.order, self.order + size
-            self.blocks.append(slice(first, self.order))
-            entries += [(a, b) for a in range(first, self.order) for b in range(first, a + 1)]
-        self.entries, self.size = entries, len(entries)
-        self.rows: Indices = np.array([a for a, _ in entries], np.uint32)
-        self.columns: Indices = np.array([b for _, b in entries], np.uint32)
-        self.weights: Floats = np.array([1.0 if a == b else math.sqrt(2) for a, b in entries])
-        self._lower = np.array([a * self.order + b for a, b in entries], np.intp)
-        self._upper = np.array([b * self.order + a for a, b in entries], np.intp)
-        self._wide = [block for block in self.blocks if block.stop - block.start > 1]
-        self._identity = np.eye(self.order)
-        self.mask = self.matrix(self.weights)
-        """1 within the blocks, 0 elsewhere."""
-
-    def point(self, matrix: Floats) -> Floats:
-        """The point of a symmetric matrix's blocks."""
-        return matrix.take(self._lower) * self.weights
-
-    def matrix(self, point: Floats) -> Floats:
-        flat = np.zeros(self.order**2)
-        flat[self._lower] = flat[self._upper] = point / self.weights
-        return flat.reshape(self.order, self.order)
-
-    def spectrum(self, point: Floats) -> Spectrum:
-        """Eigenvalues and eigenvectors, block by block, with rounding errors set to zero."""
-        matrix = self.matrix(point)
-        values, vectors = matrix.diagonal().copy(), self._identity.copy()
-        for block in self._wide:
-            own, vectors[block, block] = eigen(matrix[block, block])
-            if own[0] < ROUNDING * own[-1]:
-                own[np.abs(own) < ROUNDING * own[-1]] = 0.0
-            values[block] = own
-        return Spectrum(values, vectors)
-
-    def is_interior(self, point: Floats) -> bool:
-        return bool(cholesky(self.matrix(point))[0, 0] > 0)
+    @property
+    def blocks(self) -> list[slice]:
+        return [slice(*pair) for pair in pairwise(self.bounds.tolist())]
 
     def spanning_rays(self) -> Floats:
         """As rows, `size` independent points of the cone: v v', for v of one or two ones."""
-        v = np.maximum(self._identity.take(self.rows, 0), self._identity.take(self.columns, 0))
+        units = np.eye(self.order)
+        v = np.maximum(units.take(self.rows, 0), units.take(self.columns, 0))
         return v.take(self.rows, 1) * v.take(self.columns, 1) * self.weights
-
-    def kronecker(self, left: Floats, right: Floats) -> Floats:
-        """The map X -> (left X right' + right X left') / 2, as a matrix that acts on points."""
-        out = np.empty((self.size, self.size))
-        left, right = np.ascontiguousarray(left), np.ascontiguousarray(right)
-        _symmetric_kronecker(left, right, self.rows, self.columns, self.weights, out)
-        return out
 
     def project(self, point: Floats) -> tuple[Floats, Floats]:
         """The nearest point of the cone, and that map's Jacobian (Sun and Sun 2002)."""
-        values, vectors = self.spectrum(point)
+        values, vectors = spectrum(self, point)
         kept, size = np.maximum(values, 0.0), np.abs(values) + 1e-300
         slopes = (kept[self.rows] + kept[self.columns]) / (size[self.rows] + size[self.columns])
-        rotation = self.kronecker(vectors, vectors)
-        return self.point((vectors * kept) @ vectors.T), (rotation * slopes) @ rotation.T
+        rotation = kronecker(self, vectors, vectors)
+        return to_point(self, (vectors * kept).dot(vectors.T)), (rotation * slopes).dot(rotation.T)
 
 
 @kernel
-def _symmetric_kronecker(
-    left: Floats, right: Floats, rows: Indices, columns: Indices, weights: Floats, out: Floats
-) -> None:
-    for i in range(rows.size):
-        a, b = rows[i], columns[i]
-        for j in range(rows.size):
-            c, d = rows[j], columns[j]
+def to_point(cone: Cone, matrix: Floats) -> Floats:
+    """The point of a symmetric matrix's blocks."""
+    point = np.empty(cone.size)
+    for i in range(cone.size):
+        point[i] = cone.weights[i] * matrix[cone.rows[i], cone.columns[i]]
+    return point
+
+
+@kernel
+def to_matrix(cone: Cone, point: Floats) -> Floats:
+    matrix = np.zeros((cone.order, cone.order))
+    for i in range(cone.size):
+        a, b = cone.rows[i], cone.columns[i]
+        matrix[a, b] = matrix[b, a] = point[i] / cone.weights[i]
+    return matrix
+
+
+@kernel
+def spectrum(cone: Cone, point: Floats) -> tuple[Floats, Floats]:
+    """Eigenvalues, with rounding errors set to zero, and block-diagonal eigenvectors as columns."""
+    matrix, values = to_matrix(cone, point), np.empty(cone.order)
+    work = np.empty(3 * cone.order)
+    for number in range(cone.bounds.size - 1):
+        start, size = cone.bounds[number], cone.bounds[number + 1] - cone.bounds[number]
+        block, own = part(matrix, start, size, start, size), values[start:]
+        dsyev((VECTORS, LOWER, size, block, size, own, work, work.size))
+        for a in range(size):
+            if abs(own[a]) < ROUNDING * own[size - 1]:
+                own[a] = 0.0
+            for b in range(size):
+                matrix[start + b, start + a] = block[a, b]
+    return values, matrix
+
+
+@kernel
+def kronecker(cone: Cone, left: Floats, right: Floats) -> Floats:
+    """The map X -> (left X right' + right X left') / 2, as a matrix that acts on points."""
+    out = np.empty((cone.size, cone.size))
+    for i in range(cone.size):
+        a, b = cone.rows[i], cone.columns[i]
+        for j in range(cone.size):
+            c, d = cone.rows[j], cone.columns[j]
             total = left[a, c] * right[b, d] + left[a, d] * right[b, c]
             total += right[a, c] * left[b, d] + right[a, d] * left[b, c]
-            out[i, j] = weights[i] * weights[j] * total / 4
+            out[i, j] = cone.weights[i] * cone.weights[j] * total / 4
+    return out

@@ -12,14 +12,12 @@ With the level in the middle, whatever treats levels alike is one plain matrix p
 """
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from ranef.algebra.cone import Cone
-from ranef.runtime.arrays import Codes, Floats, Indices
-from ranef.runtime.jit import kernel
+from ranef.algebra.levelwise import Tables
+from ranef.runtime.arrays import Codes, Floats
 
 
 class Group(NamedTuple):
@@ -29,6 +27,11 @@ class Group(NamedTuple):
     """Its rows in an array of vectors."""
     columns: slice
     """Its rows in a small matrix."""
+
+    def effects_of(self, levels: Codes) -> Codes:
+        """The numbers of these levels' effects, shape (k, len(levels))."""
+        starts = np.arange(self.effects.start, self.effects.stop, self.levels, dtype=np.int32)
+        return starts[:, None] + levels
 
 
 class Pair(NamedTuple):
@@ -64,114 +67,23 @@ class Layout:
             self.entry_count += first.size * widths[a] * widths[b]
             span = slice(start, self.entry_count)
             self.pairs[a, b] = Pair(self.groups[a], self.groups[b], first, second, span)
-
-    @cached_property
-    def coordinates(self) -> tuple[Indices, Indices]:
-        """The row and the column of each entry."""
-        rows, columns = np.empty((2, self.entry_count), np.uint32)
-        for pair in self.pairs.values():
-            shape = (pair.first.width, -1, pair.second.width)
-            down = self.effects_of(pair.first, pair.first_levels)[:, :, None]
-            across = self.effects_of(pair.second, pair.second_levels).T
-            rows[pair.entries].reshape(shape)[:] = down
-            columns[pair.entries].reshape(shape)[:] = across
-        return rows, columns
-
-    @cached_property
-    def by_column(self) -> list[slice]:
-        """For each row of a small matrix, the effects of that kind."""
-        return [
-            slice(start, start + group.levels)
-            for group in self.groups
-            for start in range(group.effects.start, group.effects.stop, group.levels)
-        ]
-
-    @staticmethod
-    def effects_of(group: Group, levels: Codes) -> Codes:
-        """The numbers of these levels' effects, shape (k, len(levels))."""
-        starts = np.arange(group.effects.start, group.effects.stop, group.levels, dtype=np.int32)
-        return starts[:, None] + levels
-
-    def transform(self, small: Floats, vectors: Floats) -> Floats:
-        """Multiply each level's effects by its factor's block of `small`."""
-        out = np.empty(vectors.shape)
-        for _, width, effects, columns in self.groups:
-            flat = vectors[effects].reshape(width, -1)
-            np.dot(small[columns, columns], flat, out[effects].reshape(width, -1))
-        return out
-
-    def level_products(self, vectors: Floats) -> Floats:
-        """The small matrix sum of v v', over the levels' effects v in all the vectors."""
-        out = np.zeros((self.width, self.width))
-        for _, width, effects, columns in self.groups:
-            flat = vectors[effects].reshape(width, -1)
-            out[columns, columns] = flat.dot(flat.T)
-        return out
-
-    def directions(self, cone: Cone, vector: Floats) -> Floats:
-        """Each of the cone's unit points, as a small matrix, times a vector; shape (q, m)."""
-        out, by_column = np.zeros((self.size, cone.size)), self.by_column
-        for number, (a, b) in enumerate(cone.entries):
-            out[by_column[a], number] = vector[by_column[b], 0]
-            out[by_column[b], number] = vector[by_column[a], 0]
-        out /= cone.weights
-        return out
+        self.tables = self._tables()
 
     def level_sums(self, entries: Floats) -> Floats:
         """The small matrix that sums the levels' diagonal blocks."""
         out = np.zeros((self.width, self.width))
         for number, group in enumerate(self.groups):
-            out[group.columns, group.columns] = self.pairs[number, number].blocks(entries).sum(1)
+            blocks = self.pairs[number, number].blocks(entries)
+            out[group.columns, group.columns] = np.ones(group.levels) @ blocks
         return out
 
-    def congruence(self, small: Floats, entries: Floats) -> Floats:
-        """The entries of small' A small."""
-        out = np.empty(entries.size)
-        for first, second, _, _, span in self.pairs.values():
-            half = small[first.columns, first.columns].T.dot(entries[span].reshape(first.width, -1))
-            right = small[second.columns, second.columns]
-            np.dot(half.reshape(-1, second.width), right, out[span].reshape(-1, second.width))
-        return out
-
-    def product_sums(self, left: Floats, right: Floats) -> Floats:
-        """The level sums of A B, from the entries of two symmetric matrices."""
-        out = np.zeros((self.width, self.width))
-        for first, second, _, _, span in self.pairs.values():
-            a, b = left[span], right[span]
-            shape = (first.width, -1)
-            out[first.columns, first.columns] += a.reshape(shape).dot(b.reshape(shape).T)
-            if first is not second:
-                shape = (-1, second.width)
-                out[second.columns, second.columns] += a.reshape(shape).T.dot(b.reshape(shape))
-        return out
-
-    def multiply(self, entries: Floats, vectors: Floats) -> Floats:
-        """A @ vectors."""
-        out = np.zeros(vectors.shape)
-        whole = sum(group.levels * group.width**2 for group in self.groups)
-        _multiply(*self.coordinates, entries, whole, vectors, out)
-        return out
-
-
-@kernel
-def _multiply(
-    rows: Indices, columns: Indices, entries: Floats, whole: int, vectors: Floats, out: Floats
-) -> None:
-    """Entries from `whole` on, those between factors, stand for their mirror images too."""
-    for entry in range(entries.size):
-        row, column = rows[entry], columns[entry]
-        for r in range(vectors.shape[1]):
-            out[row, r] += entries[entry] * vectors[column, r]
-        if entry >= whole:
-            for r in range(vectors.shape[1]):
-                out[column, r] += entries[entry] * vectors[row, r]
-
-
-@kernel
-def add_products(codes: Codes, left: Floats, right: Floats, out: Floats) -> None:
-    """Add each row's outer product to its cell: out[:, code, :] += left[:, row] right[:, row]'."""
-    for a in range(left.shape[0]):
-        for row in range(codes.size):
-            cell, value = np.uint32(codes[row]), left[a, row]
-            for b in range(right.shape[0]):
-                out[a, cell, b] += value * right[b, row]
+    def _tables(self) -> Tables:
+        rows, columns = np.empty(self.entry_count, np.uint32), np.empty(self.entry_count, np.uint32)
+        for first, second, first_levels, second_levels, span in self.pairs.values():
+            shape = (first.width, -1, second.width)
+            rows[span].reshape(shape)[:] = first.effects_of(first_levels)[:, :, None]
+            columns[span].reshape(shape)[:] = second.effects_of(second_levels).T
+        groups = [(g.effects.start, g.levels, g.columns.start, g.width) for g in self.groups]
+        pairs = [(*key, pair.entries.start, pair.entries.stop) for key, pair in self.pairs.items()]
+        by_group, by_pair = (np.array(table, np.int64).reshape(-1, 4) for table in (groups, pairs))
+        return Tables(by_group, by_pair, rows, columns)

@@ -91,9 +91,7 @@ def simulate(
     mean = linear_predictor(design, estimate, rows, estimate.modes if conditional else None)
     spherical = estimate.root.T @ design.group_matrix(rows, slice(0, rows.length))
     pairs = zip(layout.groups, rows.codes, strict=True)
-    effects = np.vstack(
-        [np.empty((0, rows.length), np.intp), *(layout.effects_of(*p) for p in pairs)]
-    )
+    effects = np.vstack([np.empty((0, rows.length), np.intp), *(g.effects_of(c) for g, c in pairs)])
     draws = np.empty((count, rows.length))
     for draw in draws:
         fresh = (

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ranef.algebra.layout import Pair
+from ranef.algebra.system import solve
 from ranef.design.design import Design, Rows
 from ranef.design.groups import cross
 from ranef.likelihood.estimate import Estimate
@@ -79,7 +80,7 @@ def _effects(
 ) -> Iterator[tuple[Floats, Codes]]:
     """Each group column, with the number of the effect that it multiplies in each row."""
     for group, codes in zip(estimate.layout.groups, rows.codes, strict=False):
-        effects = estimate.layout.effects_of(group, codes[chunk])
+        effects = group.effects_of(codes[chunk])
         yield from zip(columns[group.columns], effects, strict=True)
 
 
@@ -115,10 +116,11 @@ def _solve_blocks(estimate: Estimate, pair: Pair, first: Codes, second: Codes) -
     with Progress("Predicting") as progress:
         for start in range(0, levels.size, batch):
             progress.step()
-            effects = layout.effects_of(pair.second, levels[start : start + batch]).T.ravel()
+            effects = pair.second.effects_of(levels[start : start + batch]).T.ravel()
             units = np.zeros((layout.size, effects.size))
             units[effects, np.arange(effects.size)] = 1.0
-            columns = estimate.system.solve(units).reshape(layout.size, -1, pair.second.width)
+            columns = solve(estimate.pattern, estimate.factor, units)
+            columns = columns.reshape(layout.size, -1, pair.second.width)
             now = np.flatnonzero((place >= start) & (place < start + batch))
-            blocks[:, now] = columns[layout.effects_of(pair.first, first[now]), place[now] - start]
+            blocks[:, now] = columns[pair.first.effects_of(first[now]), place[now] - start]
     return blocks

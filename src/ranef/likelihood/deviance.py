@@ -10,44 +10,38 @@ the gradient.
 """
 
 import math
-from dataclasses import dataclass
-from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from ranef.algebra.dense import cholesky, invert_lower, solve
+from ranef.algebra import levelwise, system
+from ranef.algebra.blas import N, T, add_block, gemm, inverse_cholesky, part, product
+from ranef.algebra.cone import Cone, spectrum, to_matrix, to_point
+from ranef.algebra.dense import solve
+from ranef.algebra.levelwise import Tables
 from ranef.algebra.pattern import Pattern
-from ranef.algebra.system import System
-from ranef.likelihood.products import Products
+from ranef.likelihood.products import Sums
 from ranef.runtime.arrays import Floats
+from ranef.runtime.jit import helper, kernel
+from ranef.runtime.threads import interruptibly
 
 TINY_VARIANCE = 1e-60
 """Stands in for a zero eigenvalue of G. It changes no digit of the deviance, but whatever is
 proportional to its root keeps full relative precision, so dividing by Lambda stays exact."""
 EPSILON = float(np.finfo(float).eps)
+LONG_EVALUATION = 2_000_000
 
 
-@dataclass(frozen=True, eq=False)
-class Problem:
-    products: Products
+class Problem(NamedTuple):
+    tables: Tables
+    cone: Cone
     pattern: Pattern
+    sums: Sums
     rows: int
-    restricted: bool
-
-    @cached_property
-    def rank(self) -> int:
-        return len(self.products.sums.tt) - 1
-
-    @cached_property
-    def df(self) -> int:
-        """What divides the residual sum of squares."""
-        return self.rows - self.rank * self.restricted
-
-    @cached_property
-    def levels(self) -> Floats:
-        """The number of levels behind each column of G."""
-        groups = self.products.layout.groups
-        return np.array([float(group.levels) for group in groups for _ in range(group.width)])
+    df: int
+    """What divides the residual sum of squares: the rows, less the rank of X for REML."""
+    levels: Floats
+    """The number of levels behind each column of G."""
 
 
 class Deviance:
@@ -55,61 +49,19 @@ class Deviance:
 
     def __init__(self, problem: Problem, point: Floats) -> None:
         self.problem, self.point = problem, point
-        layout, cone = problem.products.layout, problem.products.cone
-        zz, zt, tt = problem.products.sums
-        self.spectrum = cone.spectrum(point)
-        spread = np.sqrt(np.maximum(self.spectrum.values, TINY_VARIANCE))
-        self.root = self.spectrum.vectors * spread
-        self.unroot = self.spectrum.vectors / spread
-        """inv(Lambda'), which turns M Lambda' Z' v into Z' inv(V) v."""
-
-        self._entries = layout.congruence(self.root, zz)
-        self.system = System(problem.pattern, self._entries)
-        right = layout.transform(self.root.T, zt)
-        self._solved = self.system.solve(right)
-        self.factor = cholesky(tt - right.T.dot(self._solved))
-        *fixed, residual = (math.log(pivot) for pivot in self.factor.diagonal().tolist())
-        self.value = self.system.logdet + 2 * (
-            problem.df * residual + problem.restricted * sum(fixed)
-        )
-
-        weakest = math.exp(-2 * min([*fixed, residual]))
-        strongest = (self.spectrum.values * problem.rows / problem.levels).max(initial=1.0)
-        self.precision = EPSILON * max(weakest, float(strongest))
-        """The relative rounding error, which grows as the groups explain more."""
+        length = problem.pattern.length
+        self.factor = np.zeros(length)
+        arguments = (problem, point, self.factor, np.zeros(length))
+        long = length > LONG_EVALUATION
+        found = interruptibly(_evaluate, *arguments) if long else _evaluate(*arguments)
+        (self.value, self.precision, self.gradient, self.metric), roots, solution, moments = found
         self.noise = 20 * self.precision * problem.rows
-
-    @cached_property
-    def inverse(self) -> Floats:
-        """M's entries."""
-        return self.system.inverse_entries()
-
-    @cached_property
-    def whitened(self) -> Floats:
-        """M Lambda' Z'T inv(L'), shape (q, p + 1). The last column is the modes over sqrt(rss)."""
-        return self._solved.dot(invert_lower(self.factor).T)
-
-    @cached_property
-    def moments(self) -> tuple[Floats, Floats]:
-        """The expected and observed level sums of w w' / sigma^2, where w = Z' inv(V) residual."""
-        problem, layout = self.problem, self.problem.products.layout
-        modes = layout.level_products(self.whitened[:, -1:].copy())
-        expected = layout.product_sums(self._entries, self.inverse)
-        if problem.restricted:
-            expected -= layout.level_products(self.whitened) - modes
-        unroot, mask = self.unroot, problem.products.cone.mask
-        expected = unroot.dot(expected).dot(unroot.T) * mask
-        return expected, unroot.dot(modes).dot(unroot.T) * (problem.df * mask)
-
-    @cached_property
-    def gradient(self) -> Floats:
-        expected, observed = self.moments
-        return self.problem.products.cone.point(expected - observed)
-
-    @cached_property
-    def metric(self) -> Floats:
-        """The Hessian is roughly metric (x) metric."""
-        return self.moments[0] / np.sqrt(self.problem.levels)
+        self.variances, self.root, self.unroot = roots
+        """G's eigenvalues, Lambda, and inv(Lambda'), which turns M Lambda' Z'v into Z' inv(V) v."""
+        self.unwhiten, self.whitened, self.inverse = solution
+        """inv(L); M Lambda' Z'T inv(L'), whose last column is the modes over sqrt(rss); and M."""
+        self.expected, self.observed = moments
+        """The level sums of w w' / sigma^2, where w = Z' inv(V) residual, as points."""
 
     def curvature(self) -> Floats:
         """An estimate of the expected Hessian, for a scoring step.
@@ -118,26 +70,102 @@ class Deviance:
         expected moments. That changes nothing at an interior optimum, and far from it gives the
         step that is exact for balanced data.
         """
-        problem, cone = self.problem, self.problem.products.cone
-        expected, observed = self.moments
-        match = cholesky(expected).dot(invert_lower(cholesky(observed + 1e-10 * expected)))
-        information = self._average_information(math.sqrt(problem.df) * match.dot(self.unroot))
-        coupling = cone.point(expected)
-        information -= coupling[:, None] * coupling / problem.df
-        # With few levels, w spans too few directions to inform every parameter.
-        information += 1e-6 * cone.kronecker(self.metric, self.metric)
+        expected, df = self.expected, self.problem.df
+        moments = expected, self.observed + 1e-12 * expected
+        roots = self.root, self.unroot
+        information = _average_information(
+            self.problem, self.factor, self.whitened, *roots, *moments
+        )
+        information -= expected[:, None] * (expected / df)
         # The step is linear in sigma^2 G, and sigma^2 changes along it.
-        growth = 1 + float(coupling.dot(solve(information, self.gradient))) / problem.df
-        return information * (min(max(growth, 0.1), 2.0) if math.isfinite(growth) else 1.0)
+        growth = 1 + float(expected.dot(solve(information, self.gradient))) / df
+        return information * (min(max(growth, 0.1), 10.0) if math.isfinite(growth) else 1.0)
 
-    def _average_information(self, to_w: Floats) -> Floats:
-        """W' Z'PZ W, where column a of W is dG/da w, and w is `to_w` times the modes."""
-        layout, cone = self.problem.products.layout, self.problem.products.cone
-        w = layout.transform(to_w, self.whitened[:, -1:].copy())
-        directions = layout.directions(cone, w)
-        spread = layout.multiply(self.problem.products.sums.zz, directions)
-        solved = self.system.solve(layout.transform(self.root.T, spread))
-        spherical = layout.transform(self.unroot.T, directions)
-        fixed = self.whitened.T.dot(spherical)[:-1]
-        information = spherical.T.dot(solved) - fixed.T.dot(fixed)
-        return (information + information.T) / 2
+
+@kernel
+def _evaluate(
+    problem: Problem, point: Floats, factor: Floats, room: Floats
+) -> tuple[
+    tuple[float, float, Floats, Floats],
+    tuple[Floats, Floats, Floats],
+    tuple[Floats, Floats, Floats],
+    tuple[Floats, Floats],
+]:
+    tables, cone, pattern, (zz, zt, tt), rows, df, levels = problem
+    variances, root, unroot = _roots(cone, point)
+    entries = levelwise.congruence(tables, root, zz)
+    value = system.factorise(pattern, entries, factor)
+    right = levelwise.transform(tables, root, np.int64(T), zt)
+    solved = system.solve(pattern, factor, right)
+    rank = len(tt) - 1
+    gram = part(tt, 0, rank + 1, 0, rank + 1)
+    gemm(-1.0, right, T, solved, N, 1.0, gram)
+    unwhiten = inverse_cholesky(gram)
+    loss = 1.0  # how far the subtraction above, or the factor, magnifies rounding errors
+    for j in range(rank + 1):
+        value -= 2 * math.log(unwhiten[j, j]) * (df if j == rank else df < rows)
+        loss = max(loss, unwhiten[j, j] * unwhiten[j, j])
+
+    whitened, inverse = product(solved, N, unwhiten, T), system.invert(pattern, factor, room)
+    traces, modes = np.zeros(root.shape), np.zeros(root.shape)
+    levelwise.add_level_products(tables, 1.0, part(whitened, 0, len(zt), rank, 1), modes)
+    levelwise.add_product_sums(tables, entries, inverse, traces)
+    if df < rows:
+        levelwise.add_level_products(tables, -1.0, whitened, traces)
+        add_block(1.0, modes, traces, 0)
+    expected = to_point(cone, product(product(unroot, N, traces, N), N, unroot, T))
+    observed = to_point(cone, product(product(unroot, N, modes, N), N, unroot, T))
+    gradient, metric = np.empty(cone.size), np.empty(cone.size)
+    for i in range(cone.size):
+        observed[i] *= df
+        gradient[i] = expected[i] - observed[i]
+        metric[i] = expected[i] / math.sqrt(levels[cone.rows[i]])
+        loss = max(loss, variances[cone.rows[i]] * rows / levels[cone.rows[i]])
+    summary = value, EPSILON * loss, gradient, to_matrix(cone, metric)
+    return summary, (variances, root, unroot), (unwhiten, whitened, inverse), (expected, observed)
+
+
+@helper
+def _roots(cone: Cone, point: Floats) -> tuple[Floats, Floats, Floats]:
+    """G's eigenvalues, Lambda and inv(Lambda')."""
+    variances, root = spectrum(cone, point)
+    unroot = np.empty(root.shape)
+    for b in range(cone.order):
+        spread = math.sqrt(max(variances[b], TINY_VARIANCE))
+        for a in range(cone.order):
+            root[a, b], unroot[a, b] = root[a, b] * spread, root[a, b] / spread
+    return variances, root, unroot
+
+
+@kernel
+def _average_information(
+    problem: Problem,
+    factor: Floats,
+    whitened: Floats,
+    root: Floats,
+    unroot: Floats,
+    expected: Floats,
+    observed: Floats,
+) -> Floats:
+    """W' Z'PZ W / sigma^2, where column i of W is dG/di w, and w has the expected moments."""
+    tables, cone, pattern, sums, _, df, _ = problem
+    plain, transposed, rank = np.int64(N), np.int64(T), whitened.shape[1] - 1
+    moments = to_matrix(cone, expected)
+    colour = product(moments, N, inverse_cholesky(moments), T)
+    match = product(colour, N, inverse_cholesky(to_matrix(cone, observed)), N)
+    modes = part(whitened, 0, len(whitened), rank, 1)
+    w = levelwise.transform(tables, product(match, N, unroot, N), plain, modes)
+    directions = np.zeros((len(w), cone.size))
+    for i in range(cone.size):
+        a, levels = levelwise.effects_of_column(tables, cone.rows[i])
+        b, _ = levelwise.effects_of_column(tables, cone.columns[i])
+        scale = math.sqrt(df) / cone.weights[i]
+        for level in range(levels):
+            directions[a + level, i] = scale * w[b + level, 0]
+            directions[b + level, i] = scale * w[a + level, 0]
+    spread = levelwise.multiply(tables, sums.zz, directions)
+    solved = system.solve(pattern, factor, levelwise.transform(tables, root, transposed, spread))
+    spherical = levelwise.transform(tables, unroot, transposed, directions)
+    information, fixed = product(spherical, T, solved, N), product(whitened, T, spherical, N)[:rank]
+    gemm(-1.0, fixed, T, fixed, N, 1.0, information)
+    return information

@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 
 from ranef.algebra.basis import Basis
 from ranef.algebra.layout import Layout
-from ranef.algebra.system import System
+from ranef.algebra.pattern import Pattern
 from ranef.runtime.arrays import Floats, Mask
 
 
@@ -30,7 +30,7 @@ class Optimum(NamedTuple):
 class Estimate:
     """The joint distribution of the coefficients and the group effects, given the variances.
 
-    With xi ~ Normal(0, I) and eta ~ Normal(0, M), where M is the inverse of `system`:
+    With xi ~ Normal(0, I) and eta ~ Normal(0, M), where `factor` factorises inv(M):
 
         coefficients = beta + beta_root @ xi
         effects      = root @ (modes - coupling @ xi + eta), level by level
@@ -55,7 +55,8 @@ class Estimate:
     """Which columns of `root` are zero."""
     modes: Floats
     coupling: Floats
-    system: System
+    pattern: Pattern
+    factor: Floats
     inverse: Floats
     """M's entries in `layout`."""
     tangled: list[str]

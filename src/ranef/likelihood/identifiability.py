@@ -1,13 +1,18 @@
 """Whether the design can tell its variances apart, whatever the response."""
 
+import math
+
 import numpy as np
 
+from ranef.algebra.blas import N, T, part, product
+from ranef.algebra.cone import Cone, spectrum, to_point
 from ranef.algebra.dense import eigen
+from ranef.algebra.levelwise import Tables, add_level_products
 from ranef.design.design import Design
-from ranef.design.groups import Grouping
 from ranef.errors import DataError, counted
 from ranef.likelihood.products import Products
 from ranef.runtime.arrays import Floats
+from ranef.runtime.jit import kernel
 
 DEPENDENT = 1e-11
 
@@ -17,24 +22,31 @@ def check_identifiable(design: Design, products: Products) -> list[str]:
 
     Returns the groupings whose variances duplicate each other. The rest of such a fit is sound.
     """
-    for grouping in design.groupings:
-        if len(grouping.levels) >= design.rows.length:
-            raise DataError(
-                f"{grouping.name!r} has a different value in every row, so its variance cannot be "
-                "told from the residual's. Group by a column that repeats, such as the subject; "
-                "the group goes after the bar, as in (x | subject)."
-            )
+    rows, cone, tables = design.rows.length, products.cone, products.layout.tables
     owners = [grouping for grouping in design.groupings for _ in range(grouping.width)]
-    _check_not_absorbed(products, owners)
-    gram = _variance_gram(products, design.rows.length)
-    lengths = np.sqrt(np.maximum(gram.diagonal(), DEPENDENT))
-    values, vectors = eigen(gram / lengths / lengths[:, None])
+    if not owners:
+        return []
+    if len(owners[0].levels) >= rows:
+        raise DataError(
+            f"{owners[0].name!r} has a different value in every row, so its variance cannot be "
+            "told from the residual's. Group by a column that repeats, such as the subject; "
+            "the group goes after the bar, as in (x | subject)."
+        )
+    left = spectrum(cone, _unexplained(tables, cone, products.sums.zt, rows))[0]
+    if min(left) < 1e-10:
+        name = owners[int(left.argmin())].name
+        raise DataError(
+            f"The fixed effects already account for every difference between levels of {name!r}, "
+            f"so nothing is left to estimate a variance from. Keep {name!r}, or whatever "
+            "identifies its levels, either in the fixed part or in the group term."
+        )
+    values, vectors = eigen(_variance_cosines(tables, cone, products.sums.zz, rows))
     if values[0] > DEPENDENT:
         return []
     *involved, residual = np.square(vectors[:, values <= DEPENDENT]).sum(1) > 1e-6
-    tangled = list(dict.fromkeys(owners[a] for a in products.cone.rows[np.array(involved)]))
+    tangled = list(dict.fromkeys(owners[a] for a in cone.rows[np.array(involved)]))
     if residual:
-        grouping, rows = tangled[0], design.rows.length
+        grouping = tangled[0]
         raise DataError(
             f"There are too few rows in each level of {grouping.name!r} to tell its variances from "
             f"the residual's: {counted(rows, 'row')} for "
@@ -44,37 +56,46 @@ def check_identifiable(design: Design, products: Products) -> list[str]:
     return [grouping.name for grouping in tangled]
 
 
-def _check_not_absorbed(products: Products, owners: list[Grouping]) -> None:
-    """Look for a group effect whose columns all lie in the span of X."""
-    layout, cone, (zz, zt, _) = products.layout, products.cone, products.sums
-    total = layout.level_sums(zz)
-    left = total - layout.level_products(zt) + layout.level_products(zt[:, -1:].copy())
-    values = cone.spectrum(cone.point(left) / total[0, 0]).values
-    if values.min() < 1e-10:
-        name = owners[int(values.argmin())].name
-        raise DataError(
-            f"The fixed effects already give each level of {name!r} its own coefficient, so "
-            f"nothing is left to estimate a variance from. Keep {name!r}, or whatever identifies "
-            "its levels, either in the fixed part or in the group term."
-        )
+@kernel
+def _unexplained(tables: Tables, cone: Cone, zt: Floats, rows: int) -> Floats:
+    """The level sums of Z'(I - X X')Z / rows, as a point. In standard form Z'Z sums to rows I."""
+    left = np.zeros((cone.order, cone.order))
+    for a in range(cone.order):
+        left[a, a] = 1.0
+    add_level_products(tables, -1 / rows, part(zt, 0, len(zt), 0, zt.shape[1] - 1), left)
+    return to_point(cone, left)
 
 
-def _variance_gram(products: Products, rows: int) -> Floats:
-    """tr(V_a V_b), for the derivatives V_a of the response's covariance; the residual is last."""
-    layout, cone, zz = products.layout, products.cone, products.sums.zz
-    gram = np.zeros((cone.size + 1, cone.size + 1))
-    gram[-1, -1] = rows
-    gram[-1, :-1] = gram[:-1, -1] = cone.point(layout.level_sums(zz))
-    starts = [group.columns.start for group in layout.groups]
-    ends = np.searchsorted(cone.rows, [*starts, layout.width]).tolist()
-    for (f, g), pair in layout.pairs.items():
-        down, across = slice(ends[f], ends[f + 1]), slice(ends[g], ends[g + 1])
-        a, b = (index[down, None] - starts[f] for index in (cone.rows, cone.columns))
-        c, d = (index[across] - starts[g] for index in (cone.rows, cone.columns))
-        k = pair.second.width
-        flat = pair.blocks(zz).transpose(0, 2, 1).reshape(pair.first.width * k, -1)
-        moments = flat.dot(flat.T)
-        block = moments[a * k + c, b * k + d] + moments[a * k + d, b * k + c]
-        gram[down, across] = block * cone.weights[down, None] * cone.weights[across] / 2
-        gram[across, down] = gram[down, across].T
+@kernel
+def _variance_cosines(tables: Tables, cone: Cone, zz: Floats, rows: int) -> Floats:
+    """tr(V_i V_j) scaled to a unit diagonal, for the derivatives V_i of the response's covariance.
+
+    The residual, whose derivative is the identity, comes last.
+    """
+    size = cone.size
+    gram = np.zeros((size + 1, size + 1))
+    for pair in range(len(tables.pairs)):
+        first, second, start, stop = tables.pairs[pair]
+        (_, _, top, height), (_, _, left, width) = tables.groups[first], tables.groups[second]
+        cells = (stop - start) // (height * width)
+        flat = np.empty((height * width, cells))
+        for a in range(height * width):
+            for cell in range(cells):
+                flat[a, cell] = zz[start + (a // width * cells + cell) * width + a % width]
+        moments = product(flat, N, flat, T)
+        for i in range(size):
+            a, b = cone.rows[i] - top, cone.columns[i] - top
+            for j in range(size if 0 <= a < height else 0):
+                c, d = cone.rows[j] - left, cone.columns[j] - left
+                if 0 <= c < width:
+                    total = moments[a * width + c, b * width + d]
+                    total += moments[a * width + d, b * width + c]
+                    gram[i, j] = gram[j, i] = total * cone.weights[i] * cone.weights[j] / 2
+    for i in range(size + 1):
+        gram[i, size] = gram[size, i] = rows * (i == size or cone.rows[i] == cone.columns[i])
+    for i in range(size + 1):
+        scale = 1 / math.sqrt(max(gram[i, i], DEPENDENT))
+        for j in range(size + 1):
+            gram[i, j] *= scale
+            gram[j, i] *= scale
     return gram

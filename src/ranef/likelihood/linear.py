@@ -1,143 +1,144 @@
 """Fit a linear mixed model by REML or maximum likelihood."""
 
 import math
-from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 
 from ranef.algebra.basis import Basis
-from ranef.algebra.dense import invert_lower, solve
-from ranef.algebra.pattern import Pattern
+from ranef.algebra.cone import to_matrix, to_point
+from ranef.algebra.dense import solve
+from ranef.algebra.pattern import find_pattern
 from ranef.design.design import Design
 from ranef.errors import DataError, listing
 from ranef.likelihood.deviance import Deviance, Problem
 from ranef.likelihood.estimate import Estimate, Optimum
 from ranef.likelihood.identifiability import check_identifiable
-from ranef.likelihood.optimise import WORST_PRECISION, minimise
-from ranef.likelihood.products import cross_products
+from ranef.likelihood.optimise import WORST_PRECISION, Descent, minimise
+from ranef.likelihood.products import Products, cross_products
 from ranef.likelihood.satterthwaite import Satterthwaite
 from ranef.runtime.arrays import Floats
 from ranef.runtime.progress import Progress
 
 METHODS = ("REML", "ML")
-START, HIGH_START = 0.3, 1e5
-"""The first variance of a group effect, over the residual variance."""
-RESTARTS = (0.01, 10.0)
+START, HIGH_START, RESTARTS = 0.3, 1e5, (0.01, 10.0)
+"""First values for a group effect's variance over the residual's."""
 FEW_LEVELS = 30
-SMALL = 300
+FEW_EFFECTS = 300
+DIRECT_STEPS = 3
 
 
 def fit_linear(design: Design, response: Floats, method: str) -> Estimate:
-    problem = _problem(design, response, method)
-    cone = problem.products.cone
-    with Progress("Fitting") as progress:
-        evaluate = partial(_evaluate, problem, progress=progress)
-        tangled = check_identifiable(design, problem.products) if cone.size else []
-        state, converged = _search(problem, evaluate)
-    if state.precision > WORST_PRECISION:
-        groups = listing([grouping.name for grouping in design.groupings])
+    products = cross_products(design, response)
+    tangled = check_identifiable(design, products)
+    state, converged, _ = _search(_problem(design, products, method))
+    if not state.precision <= WORST_PRECISION:
+        groups = listing([grouping.name for grouping in design.groupings], last="or")
         raise DataError(
             f"The model gives {str(design.formula.response)!r} almost exactly: the residual "
             f"variance is estimated as zero. If it never varies within {groups}, keep one row per "
-            "group and drop that term. Otherwise look for repeated rows, or use fewer group effects."
+            "group and drop that term. Otherwise look for repeated rows, or use fewer effects."
         )
-    return _estimate(design, state, method, converged, tangled)
+    return _estimate(design, products, state, method, converged, tangled)
 
 
 def restore_linear(
     design: Design, response: Floats, method: str, optimum: Optimum
 ) -> Estimate | None:
     """The estimate at a known optimum, or None if that cannot be this design's."""
-    problem = _problem(design, response, method)
-    cone, basis = problem.products.cone, problem.products.group_basis
-    covariance, tangled = optimum.covariance, []
+    products = cross_products(design, response)
+    basis, covariance = products.group_basis, optimum.covariance
     if covariance.shape != basis.shape:
         return None
-    if cone.size:
+    if basis.size:
         # Exactly the identity when the basis comes out as it did before.
-        change = np.eye(cone.order) + solve(basis, optimum.basis - basis)
+        change = np.eye(len(basis)) + solve(basis, optimum.basis - basis)
         covariance = change @ covariance @ change.T
-        tangled = check_identifiable(design, problem.products)
-    state = Deviance(problem, cone.point(covariance))
+    state = Deviance(_problem(design, products, method), to_point(products.cone, covariance))
     if not (math.isfinite(state.value) and state.precision <= WORST_PRECISION):
         return None
-    return _estimate(design, state, method, optimum.converged, tangled)
+    tangled = check_identifiable(design, products)
+    return _estimate(design, products, state, method, optimum.converged, tangled)
 
 
-def _problem(design: Design, response: Floats, method: str) -> Problem:
-    products = cross_products(design, response)
-    return Problem(products, Pattern(products.layout), design.rows.length, method == "REML")
+def _problem(design: Design, products: Products, method: str) -> Problem:
+    layout, rows = products.layout, design.rows.length
+    df = rows - (len(products.sums.tt) - 1) * (method == "REML")
+    levels = np.array([float(g.levels) for g in layout.groups for _ in range(g.width)])
+    pattern = find_pattern(layout)
+    return Problem(layout.tables, products.cone, pattern, products.sums, rows, df, levels)
 
 
-def _evaluate(problem: Problem, point: Floats, progress: Progress) -> Deviance:
-    progress.step()
-    return Deviance(problem, point)
-
-
-def _search(problem: Problem, evaluate: Callable[[Floats], Deviance]) -> tuple[Deviance, bool]:
+def _search(problem: Problem) -> Descent[Deviance]:
     """Find the best optimum.
 
-    With few levels there can be several (Hodges and Henn 2014): a small group that stands far out
-    is either noise or the sign of a large variance. A search from below can stop at the first
-    reading when the second is far likelier, so such factors start from above. A small model that
-    ends on the boundary, where further optima are most common, is tried from other starts too.
+    Unbalanced data with few levels can have several: a small group that stands far out is either
+    noise or the sign of a large variance. A search from below can stop at the first reading when
+    the second is far likelier, so such factors start from above. Unless that leads straight to an
+    inner optimum, a small model is tried from other starts too.
     """
-    cone, few = problem.products.cone, problem.levels <= FEW_LEVELS
+    cone, levels = problem.cone, problem.levels.tolist()
+    if not cone.size:
+        return Descent(Deviance(problem, np.empty(0)), converged=True, steps=0)
+    # Small data get more digits, since their standard errors are wide and their steps cheap.
+    tolerance = min(1e-15 * problem.rows**2, 1e-5)
+    with Progress("Fitting") as progress:
+        evaluate = progress.counting(Deviance, problem)
 
-    def descend(start: float) -> tuple[Deviance, bool]:
-        state = evaluate(cone.point(np.diag(np.where(few, start, START))))
-        return minimise(cone, evaluate, state, _tolerance(problem.rows)) if cone.size else (state, True)
+        def descend(start: float) -> Descent[Deviance]:
+            first = [
+                min(start, 1e8 * n / problem.rows) if n <= FEW_LEVELS else START for n in levels
+            ]
+            return minimise(cone, evaluate, evaluate(to_point(cone, np.diag(first))), tolerance)
 
-    best = descend(HIGH_START)
-    if few.any() and problem.products.layout.size <= SMALL and best[0].spectrum.values.min() <= 0:
-        for start in RESTARTS:
-            other = descend(start)
-            best = other if other[0].value < best[0].value - 1e-6 else best
+        best = descend(HIGH_START)
+        direct = best.steps <= DIRECT_STEPS and min(best.state.variances) > 0
+        if not direct and min(levels) <= FEW_LEVELS and sum(levels) <= FEW_EFFECTS:
+            for other in map(descend, RESTARTS):
+                tie = 1e-6 if best.converged or not other.converged else -1e-3
+                best = other if other.state.value < best.state.value - tie else best
     return best
 
 
-def _tolerance(rows: int) -> float:
-    """The squared distance from the optimum, in standard errors, that counts as arrival.
-
-    Small data get more digits, since their standard errors are wide and their steps cheap.
-    """
-    return min(1e-15 * rows**2, 1e-6)
-
-
 def _estimate(
-    design: Design, state: Deviance, method: str, converged: bool, tangled: list[str]
+    design: Design,
+    products: Products,
+    state: Deviance,
+    method: str,
+    converged: bool,
+    tangled: list[str],
 ) -> Estimate:
     """Leave the standard form for the user's units."""
-    problem, products = state.problem, state.problem.products
     transform, kept, null = products.fixed_basis
-    unit, to_beta = 1 / transform[-1, -1], transform[:-1, :-1]
-    sigma = float(unit * state.factor[-1, -1]) / math.sqrt(problem.df)
-    unwhiten = to_beta.dot(invert_lower(state.factor[:-1, :-1]).T)
+    df = state.problem.df
+    # The last column combines [X y] into the residual, scaled so that its sum of squares is 1.
+    whiten = transform.dot(state.unwhiten.T)
+    length = 1 / float(whiten[-1, -1])
+    sigma = length / math.sqrt(df)
 
-    deviance = state.value + problem.df * (1 + math.log(2 * math.pi * unit**2 / problem.df))
-    if problem.restricted:
-        deviance -= 2 * np.log(to_beta[kept[:-1]].diagonal()).sum()
+    deviance = state.value + df * (1 + math.log(2 * math.pi / transform[-1, -1] ** 2 / df))
+    if method == "REML":
+        deviance -= 2 * np.log(transform[kept].diagonal()[:-1]).sum()
     if design.rows.weights is not None:
         deviance -= np.log(design.rows.weights).sum()
 
-    degenerate = state.spectrum.values <= 0
+    degenerate = state.variances <= 0
     return Estimate(
         method=method,
         loglik=-float(deviance) / 2,
-        parameter_count=problem.rank + products.cone.size + 1,
+        parameter_count=transform.shape[1] + products.cone.size,
         sigma=sigma,
-        optimum=Optimum(products.group_basis, products.cone.matrix(state.point), converged),
-        beta=unit * (unwhiten.dot(state.factor[-1, :-1]) - transform[:-1, -1]),
-        beta_root=sigma * unwhiten,
-        fixed_basis=Basis(to_beta, kept[:-1], null[:-1]),
-        df=Satterthwaite(state, partial(_evaluate, problem), sigma * products.group_basis.T),
+        optimum=Optimum(products.group_basis, to_matrix(products.cone, state.point), converged),
+        beta=-length * whiten[:-1, -1],
+        beta_root=sigma * whiten[:-1, :-1],
+        fixed_basis=Basis(transform[:-1, :-1], kept[:-1], null[:-1]),
+        df=Satterthwaite(state, products.layout, sigma * products.group_basis.T),
         layout=products.layout,
         root=sigma * products.group_basis.dot(state.root) * ~degenerate,
         degenerate=degenerate,
-        modes=state.whitened[:, -1] * math.sqrt(problem.df),
+        modes=state.whitened[:, -1] * math.sqrt(df),
         coupling=state.whitened[:, :-1],
-        system=state.system,
+        pattern=state.problem.pattern,
+        factor=state.factor,
         inverse=state.inverse,
         tangled=tangled,
     )

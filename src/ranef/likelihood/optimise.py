@@ -8,11 +8,11 @@ or measured if progress is slow. Steps that fail are damped (Levenberg 1944).
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple, Protocol, TypeVar
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from ranef.algebra.cone import Cone, Spectrum
+from ranef.algebra.cone import Cone, kronecker, spectrum
 from ranef.algebra.dense import cholesky, invert_lower, solve, solve_positive
 from ranef.algebra.quadratic import minimise_quadratic
 from ranef.runtime.arrays import Floats
@@ -31,19 +31,16 @@ class Evaluation(Protocol):
     """A deviance at one point."""
 
     point: Floats
-    spectrum: Spectrum
+    variances: Floats
+    """The point's eigenvalues."""
     value: float
     noise: float
     """The rounding error in `value`."""
+    gradient: Floats
     precision: float
     """The relative rounding error in `gradient`."""
-
-    @property
-    def gradient(self) -> Floats: ...
-
-    @property
-    def metric(self) -> Floats:
-        """A matrix whose Kronecker square has about the Hessian's scale."""
+    metric: Floats
+    """A matrix whose Kronecker square has about the Hessian's scale."""
 
     def curvature(self) -> Floats:
         """A cheap estimate of the Hessian."""
@@ -64,11 +61,17 @@ class Chart(NamedTuple):
     @classmethod
     def at(cls, cone: Cone, state: Evaluation) -> "Chart":
         root = cholesky(state.metric)
-        axes = invert_lower(root).T
-        return cls(cone.kronecker(axes, axes), cone.kronecker(root.T, root.T))
+        up, axes = np.ascontiguousarray(root.T), np.ascontiguousarray(invert_lower(root).T)
+        return cls(kronecker(cone, axes, axes), kronecker(cone, up, up))
 
     def pull(self, hessian: Floats) -> Floats:
         return self.to_point.T.dot(hessian).dot(self.to_point)
+
+
+class Descent(NamedTuple, Generic[State]):
+    state: State
+    converged: bool
+    steps: int
 
 
 class _Step(NamedTuple):
@@ -81,8 +84,8 @@ class _Step(NamedTuple):
 
 def minimise(
     cone: Cone, evaluate: Callable[[Floats], State], state: State, tolerance: float
-) -> tuple[State, bool]:
-    """Descend until the Newton decrement is below `tolerance`. Also returns whether it did."""
+) -> Descent[State]:
+    """Descend until the Newton decrement is below `tolerance`."""
     chart = Chart.at(cone, state)
     hessian, damping, taken = chart.pull(state.curvature()), LEAST_DAMPING, 0
     for _ in range(MAX_STEPS):
@@ -90,16 +93,18 @@ def minimise(
         if step is None:
             damping = max(4 * damping, 1e-3)
             continue
-        settled = step.decrement < max(tolerance, state.noise * state.precision) / (1 + damping) ** 2
-        if settled and _rank(cone.spectrum(step.target)) >= _rank(state.spectrum):
-            return state, True
+        settled = (
+            step.decrement < max(tolerance, state.noise * state.precision) / (1 + damping) ** 2
+        )
+        if settled and _rank(spectrum(cone, step.target)[0]) >= _rank(state.variances):
+            return Descent(state, True, taken)
         trial = evaluate(step.target)
         fall = 2 * (state.value - trial.value + state.noise)
         if not fall >= 1e-4 * step.decrement:
             damping = max(4 * damping, step.stiffness / 2)
             continue
         if trial.precision > WORST_PRECISION:
-            return trial, False
+            return Descent(trial, False, taken)
         damping = max(damping / 10, LEAST_DAMPING) if fall > step.decrement / 2 else damping
         chart, taken = Chart.at(cone, trial), taken + 1
         if taken >= PATIENCE and (taken - PATIENCE) % AGAIN == 0:
@@ -110,7 +115,7 @@ def minimise(
         else:
             hessian = chart.pull(trial.curvature())
         state = trial
-    return state, False
+    return Descent(state, False, taken)
 
 
 def measure_hessian(
@@ -129,7 +134,7 @@ def _model_step(cone: Cone, state: Evaluation, chart: Chart, hessian: Floats) ->
     gradient = state.gradient.dot(chart.to_point)
     if (move := solve_positive(hessian, -gradient)) is not None:
         target = state.point + chart.to_point.dot(move)
-    if move is None or not cone.is_interior(target):
+    if move is None or min(spectrum(cone, target)[0]) <= 0:
         origin = chart.from_point.dot(state.point)
         if (best := minimise_quadratic(cone, origin, gradient, hessian)) is None:
             return None
@@ -147,5 +152,5 @@ def _secant(hessian: Floats, step: Floats, change: Floats) -> Floats:
     return hessian + error[:, None] * (error / along)
 
 
-def _rank(spectrum: Spectrum) -> int:
-    return int(np.count_nonzero(spectrum.values > 0))
+def _rank(variances: Floats) -> int:
+    return sum(value > 0 for value in variances.tolist())

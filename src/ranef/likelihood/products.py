@@ -8,8 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ranef.algebra.basis import Basis, basis_from_factor, basis_from_gram, triangular_factor
-from ranef.algebra.cone import Cone
-from ranef.algebra.layout import Layout, add_products
+from ranef.algebra.blas import T
+from ranef.algebra.cone import Cone, to_matrix, to_point
+from ranef.algebra.layout import Layout
+from ranef.algebra.levelwise import add_products, congruence, transform
 from ranef.design.design import Design
 from ranef.errors import DataError, counted
 from ranef.runtime.arrays import Floats
@@ -47,18 +49,18 @@ class Products:
 
 def cross_products(design: Design, response: Floats) -> Products:
     layout = group_layout(design)
-    cone = Cone([size for grouping in design.groupings for size in grouping.block_sizes])
+    cone = Cone.of_blocks([size for grouping in design.groupings for size in grouping.block_sizes])
     _require_room(design, layout, cone)
     reader = _Reader(design, layout, response)
     with np.errstate(over="ignore", invalid="ignore"):
         sums = reader.sum_products()
         fixed = basis_from_gram(sums.tt)
-        group_gram = layout.level_sums(sums.zz) * cone.mask
+        group_gram = to_matrix(cone, to_point(cone, layout.level_sums(sums.zz)))
         groups = basis_from_gram(group_gram / design.rows.length) if layout.size else None
     if fixed is not None and groups is not None:
-        right, left = fixed.transform, groups.transform
-        zt = layout.transform(left.T, sums.zt @ right)
-        sums = Sums(layout.congruence(left, sums.zz), zt, right.T @ sums.tt @ right)
+        right, left = fixed.transform, np.ascontiguousarray(groups.transform)
+        zt = transform(layout.tables, left, T, sums.zt.dot(right))
+        sums = Sums(congruence(layout.tables, left, sums.zz), zt, right.T.dot(sums.tt).dot(right))
         return Products(layout, cone, sums, fixed, left)
 
     # A distant origin or an aliased column: find the bases from the rows, and sum again.

@@ -62,7 +62,7 @@ def write_archive(location: Location, saved: Saved) -> None:
 
 def read_archive(location: Location) -> Saved:
     try:
-        stream = Path(location).expanduser().open("rb")  # noqa: SIM115
+        stream = Path(location).expanduser().open("rb")
     except OSError as error:
         raise RanefError(f"Cannot read {str(location)!r}: {error.strerror}.") from None
     try:

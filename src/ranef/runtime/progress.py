@@ -2,7 +2,10 @@
 
 import sys
 import time
-from typing import Self
+from collections.abc import Callable
+from typing import Self, TypeVar
+
+Result = TypeVar("Result")
 
 QUIET_SECONDS = 2.0
 
@@ -23,6 +26,15 @@ class Progress:
             line = f"{self._task}: step {self._steps}, {seconds:.0f} s"
             self._width = len(line)
             print(f"\r{line}", end="", file=sys.stderr, flush=True)
+
+    def counting(self, work: Callable[..., Result], *leading: object) -> Callable[..., Result]:
+        """`work` with its leading arguments given. Each call is a step."""
+
+        def counted(*arguments: object) -> Result:
+            self.step()
+            return work(*leading, *arguments)
+
+        return counted
 
     def __enter__(self) -> Self:
         return self

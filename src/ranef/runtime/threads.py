@@ -1,7 +1,8 @@
 """Run independent pieces of work on Python threads."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from threading import Thread
 from typing import TypeVar
 
 import numba
@@ -22,3 +23,19 @@ def run_all(work: Callable[[Piece], Result], pieces: Sequence[Piece]) -> list[Re
         return [work(piece) for piece in pieces]
     with ThreadPoolExecutor(workers) as pool:
         return list(pool.map(work, pieces))
+
+
+def interruptibly(work: Callable[..., Result], *arguments: object) -> Result:
+    """Run a long kernel on its own thread, so that Ctrl-C need not wait for it."""
+    outcome: Future[Result] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(work(*arguments))
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    Thread(target=run, daemon=True).start()
+    while not wait([outcome], timeout=0.2).done:  # on Windows, only a timed wait sees Ctrl-C
+        pass
+    return outcome.result()
