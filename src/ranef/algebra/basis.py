@@ -27,20 +27,18 @@ class Basis(NamedTuple):
 def basis_from_gram(gram: Floats) -> Basis | None:
     """The Cholesky basis, or None if the cross-products have lost too many digits."""
     factor = cholesky(gram)
-    if not (factor.diagonal() ** 2 > WELL_CONDITIONED * gram.diagonal() + 1e-150).all():
-        return None
-    if gram.max() > 1e150:
+    pairs = zip(factor.diagonal().tolist(), gram.diagonal().tolist(), strict=True)
+    if not all(1e-130 < WELL_CONDITIONED * total < added**2 < 1e130 for added, total in pairs):
         return None
     return Basis(invert_lower(factor).T, np.ones(len(gram), bool), np.empty((len(gram), 0)))
 
 
 def triangular_factor(chunks: Iterable[Floats]) -> Floats:
     """R of the QR decomposition, from transposed chunks of rows (Demmel et al. 2012)."""
-    factor = None
+    factors: list[Floats] = []
     for chunk in chunks:
-        factor = np.linalg.qr(chunk.T if factor is None else np.vstack([factor, chunk.T]), "r")
-    assert factor is not None
-    return factor
+        factors = [np.asarray(np.linalg.qr(np.vstack([*factors, chunk.T]), "r"))]
+    return factors[0]
 
 
 def basis_from_factor(factor: Floats, exact_last: bool = False) -> Basis:

@@ -9,11 +9,15 @@ from ranef.runtime.arrays import Floats
 from ranef.runtime.fortran import letter, routine
 from ranef.runtime.jit import helper
 
+Option = int | np.int64
+"""A kernel that calls another widens a constant to int64, or numba would compile it anew."""
 N, T = letter("N"), letter("T")
 """An operand as it is, or transposed."""
 LOWER, UPPER, LEFT, RIGHT, VECTORS = map(letter, "LULRV")
 
-dgemm, dsymm, dsyrk, dtrsm = (routine("blas", f"d{n}") for n in ("gemm", "symm", "syrk", "trsm"))
+dgemm, dsymm, dsyrk, dtrmm, dtrsm = (
+    routine("blas", f"d{name}") for name in ("gemm", "symm", "syrk", "trmm", "trsm")
+)
 dpotrf, dpotri, dsyev, dtrtri = (
     routine("lapack", f"d{name}") for name in ("potrf", "potri", "syev", "trtri")
 )
@@ -21,7 +25,7 @@ dpotrf, dpotri, dsyev, dtrtri = (
 
 @helper
 def gemm(
-    scale: float, a: Floats, op_a: int, b: Floats, op_b: int, keep: float, out: Floats
+    scale: float, a: Floats, op_a: Option, b: Floats, op_b: Option, keep: float, out: Floats
 ) -> None:
     """out <- scale op(a) op(b) + keep out."""
     rows, columns = out.shape
@@ -32,12 +36,18 @@ def gemm(
 
 
 @helper
-def product(a: Floats, op_a: int, b: Floats, op_b: int) -> Floats:
+def product(a: Floats, op_a: Option, b: Floats, op_b: Option) -> Floats:
     """op(a) op(b)."""
     rows = a.shape[0] if op_a == N else a.shape[1]
     out = np.empty((rows, b.shape[1] if op_b == N else b.shape[0]))
     gemm(1.0, a, op_a, b, op_b, 0.0, out)
     return out
+
+
+@helper
+def times_lower_transposed(x: Floats, lower: Floats) -> None:
+    """x <- x lower', for a lower triangular matrix."""
+    dtrmm((LEFT, UPPER, T, N, len(lower), len(x), 1.0, lower, len(lower), x, len(lower)))
 
 
 @helper

@@ -48,7 +48,7 @@ class Cone(NamedTuple):
         """As rows, `size` independent points of the cone: v v', for v of one or two ones."""
         units = np.eye(self.order)
         v = np.maximum(units.take(self.rows, 0), units.take(self.columns, 0))
-        return v.take(self.rows, 1) * v.take(self.columns, 1) * self.weights
+        return np.asarray(v.take(self.rows, 1) * v.take(self.columns, 1) * self.weights)
 
     def project(self, point: Floats) -> tuple[Floats, Floats]:
         """The nearest point of the cone, and that map's Jacobian (Sun and Sun 2002)."""

@@ -23,7 +23,7 @@ def eigen(matrix: Floats) -> tuple[Floats, Floats]:
 
 
 def solve(matrix: Floats, right: Floats) -> Floats:
-    return lapack.dgesv(matrix, right)[2]
+    return np.asarray(lapack.dgesv(matrix, right)[2])
 
 
 def solve_positive(matrix: Floats, right: Floats) -> Floats | None:

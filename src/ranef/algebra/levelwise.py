@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ranef.algebra.blas import N, T, add_block, gemm, part, product
+from ranef.algebra.blas import N, Option, T, add_block, gemm, part, product
 from ranef.runtime.arrays import Codes, Floats, Indices, Integers
 from ranef.runtime.jit import helper, kernel
 
@@ -15,7 +15,7 @@ class Tables(NamedTuple):
     groups: Integers
     """For each factor: its first effect, levels, first column of a small matrix, and width."""
     pairs: Integers
-    """For each pair of factors, own pairs first: the two factors, and its entries' start and end."""
+    """For each pair of factors, own pairs first: the two factors, then its span of entries."""
     rows: Indices
     columns: Indices
     """Where each entry stands in the q x q matrix."""
@@ -43,7 +43,7 @@ def _own_block(tables: Tables, factor: int, small: Floats) -> Floats:
 
 
 @kernel
-def transform(tables: Tables, small: Floats, op: int, vectors: Floats) -> Floats:
+def transform(tables: Tables, small: Floats, op: Option, vectors: Floats) -> Floats:
     """Multiply each level's effects by its factor's block of op(small)."""
     out = np.empty(vectors.shape)
     for factor in range(len(tables.groups)):

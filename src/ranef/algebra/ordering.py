@@ -113,7 +113,7 @@ def _list_neighbours(graph: _Graph, level: int, stamp: int, start: int, most: in
     """Write a level's neighbours to members[start:] and count them, stopping beyond `most`."""
     count, graph.seen[level] = 0, stamp
     for link in range(graph.starts[level], graph.starts[level + 1]):
-        other = _current(graph.element, np.int64(graph.adjacent[link]))
+        other = _current(graph.element, int(graph.adjacent[link]))
         if graph.seen[other] == stamp:
             continue
         graph.seen[other] = stamp
@@ -130,11 +130,11 @@ def _list_neighbours(graph: _Graph, level: int, stamp: int, start: int, most: in
 
 @helper
 def _eliminate(graph: _Graph, level: int, start: int, degree: int, at_least: Integers) -> None:
-    """Turn a level, whose neighbours were just listed, into an element that absorbs those it met."""
+    """Turn the level just listed into an element, which absorbs the elements that it met."""
     graph.element[level] = level
     graph.member_starts[level], graph.member_stops[level] = start, start + degree
     for link in range(graph.starts[level], graph.starts[level + 1]):
-        other = _current(graph.element, np.int64(graph.adjacent[link]))
+        other = _current(graph.element, int(graph.adjacent[link]))
         if graph.element[other] >= 0:
             graph.element[other] = level
     for item in range(start, start + degree):

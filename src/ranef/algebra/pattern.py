@@ -1,7 +1,8 @@
 """Where the Cholesky factor of the penalised system has nonzeros.
 
 The factor lives in one flat array: the head's columns, compressed, each with its diagonal first;
-then the tail, a dense square. Columns and rows are numbered in order of elimination.
+then the tail, a dense square; then room for one dense column. Columns and rows are numbered in
+order of elimination.
 """
 
 from typing import NamedTuple
@@ -43,7 +44,7 @@ class Pattern(NamedTuple):
     @property
     def length(self) -> int:
         """The size of the flat array."""
-        return self.rows.size + self.tail**2
+        return self.rows.size + self.tail**2 + self.order.size
 
 
 class _Tree(NamedTuple):
@@ -119,7 +120,7 @@ def _count(
     for c in range(head):
         starts[c + 1] += starts[c] + 1
         last_row[c] = -1
-    return starts[head]
+    return int(starts[head])
 
 
 @kernel

@@ -22,60 +22,81 @@ def factorise(pattern: Pattern, entries: Floats, factor: Floats) -> float:
     head, size, _, slots, starts, rows, row_starts, row_places, row_stops, heavy = pattern
     for entry in range(slots.size):
         factor[slots[entry]] = entries[entry]
-    work, logdet = np.empty(head + size), 0.0
+    logdet, pivots = 0.0, 1.0
     for c in range(head + size):
-        column = work if c < head else _tail_column(pattern, factor, c)
+        column = _dense_column(head, size, rows.size, c)
         if c < head:
             for place in range(starts[c], starts[c + 1]):
-                column[rows[place]] = factor[place]
-        column[c] += 1.0
+                factor[column + rows[place]] = factor[place]
+        factor[column + np.uint64(c)] += 1.0
         for item in range(row_starts[c], row_starts[c + 1]):
             multiplier = factor[row_places[item]]
             for place in range(row_places[item], row_stops[item]):
-                column[rows[place]] -= multiplier * factor[place]
+                factor[column + rows[place]] -= multiplier * factor[place]
         if c < head:
-            logdet, scale = logdet + math.log(column[c]), 1.0 / math.sqrt(column[c])
+            pivot = math.sqrt(factor[column + np.uint64(c)])
             for place in range(starts[c], starts[c + 1]):
-                factor[place] = scale * column[rows[place]]
+                factor[place] = factor[column + rows[place]] * (1.0 / pivot)
+            pivots *= pivot
+            if not 1e-100 < pivots < 1e100:  # one logarithm serves many pivots
+                logdet, pivots = logdet + math.log(pivots), 1.0
     tail = factor[rows.size :]
     if heavy.size:
         dsyrk((LOWER, N, size, heavy.size, -1.0, _panel(pattern, factor), size, 1.0, tail, size))
     if size and dpotrf((LOWER, size, tail, size)):
         return math.nan
     for c in range(size):
-        logdet += 2 * math.log(tail[c * size + c])
-    return logdet
+        logdet += math.log(tail[c * size + c])
+    return 2 * (logdet + math.log(pivots))
+
+
+@helper
+def solve_forward(pattern: Pattern, factor: Floats, x: Floats) -> None:
+    """x <- inv(L) x, for x of shape (q, r). Row order[c] of x belongs to column c."""
+    head, _, order, _, starts, rows, _, _, _, _ = pattern
+    for c in range(head):
+        own, scale = order[c], 1.0 / factor[starts[c]]
+        for r in range(x.shape[1]):
+            x[own, r] = value = scale * x[own, r]
+            for place in range(np.uint32(starts[c] + 1), starts[c + 1]):
+                x[order[rows[place]], r] -= factor[place] * value
+    _solve_tail(pattern, factor, T, x)
+
+
+@helper
+def solve_backward(pattern: Pattern, factor: Floats, x: Floats) -> None:
+    """x <- inv(L') x."""
+    head, _, order, _, starts, rows, _, _, _, _ = pattern
+    _solve_tail(pattern, factor, N, x)
+    for c in range(head - 1, -1, -1):
+        own, scale = order[c], 1.0 / factor[starts[c]]
+        for r in range(x.shape[1]):
+            value = x[own, r]
+            for place in range(np.uint32(starts[c] + 1), starts[c + 1]):
+                value -= factor[place] * x[order[rows[place]], r]
+            x[own, r] = scale * value
 
 
 @kernel
-def solve(pattern: Pattern, factor: Floats, vectors: Floats) -> Floats:
-    """inv(A + I) @ vectors, for an array of shape (q, r)."""
-    head, size, order, _, starts, rows, _, _, _, _ = pattern
-    count = vectors.shape[1]
-    x, out = np.empty(vectors.shape), np.empty(vectors.shape)
-    for c in range(head + size):
+def solve(pattern: Pattern, factor: Floats, x: Floats) -> None:
+    """x <- inv(A + I) x."""
+    solve_forward(pattern, factor, x)
+    solve_backward(pattern, factor, x)
+
+
+@helper
+def _solve_tail(pattern: Pattern, factor: Floats, op: int, x: Floats) -> None:
+    head, size, order, _, _, rows, _, _, _, _ = pattern
+    count = x.shape[1]
+    gathered = np.empty((size, count))
+    for c in range(size):
         for r in range(count):
-            x[c, r] = vectors[order[c], r]
-    for c in range(head):
-        scale = 1.0 / factor[starts[c]]
-        for r in range(count):
-            x[c, r] = value = scale * x[c, r]
-            for place in range(np.uint32(starts[c] + 1), starts[c + 1]):
-                x[rows[place], r] -= factor[place] * value
+            gathered[c, r] = x[order[head + c], r]
     if size and count:
-        for op in (T, N):
-            dtrsm(
-                (RIGHT, LOWER, op, N, count, size, 1.0, factor[rows.size :], size, x[head:], count)
-            )
-    for c in range(head + size - 1, -1, -1):
-        first, last = (starts[c], starts[c + 1]) if c < head else (starts[0], starts[0])
-        scale = 1.0 / factor[first] if c < head else 1.0
+        dtrsm((RIGHT, LOWER, op, N, count, size, 1.0, factor[rows.size :], size, gathered, count))
+    for c in range(size):
         for r in range(count):
-            value = x[c, r]
-            for place in range(np.uint32(first + 1), last):
-                value -= factor[place] * x[rows[place], r]
-            x[c, r] = out[order[c], r] = scale * value
-    return out
+            x[order[head + c], r] = gathered[c, r]
 
 
 @helper
@@ -86,20 +107,19 @@ def invert(pattern: Pattern, factor: Floats, inverse: Floats) -> Floats:
     """
     head, size, _, slots, starts, rows, row_starts, row_places, row_stops, _ = pattern
     _invert_tail(pattern, factor, inverse)
-    work = np.empty(head + size)
     for c in range(head + size - 1, -1, -1):
-        column = work if c < head else _tail_column(pattern, inverse, c)
+        column = _dense_column(head, size, rows.size, c)
         if c < head:
             diagonal = scale = 1.0 / factor[starts[c]]
             for place in range(np.uint32(starts[c] + 1), starts[c + 1]):
-                column[rows[place]] = inverse[place] = -scale * inverse[place]
+                inverse[column + rows[place]] = inverse[place] = -scale * inverse[place]
                 diagonal -= factor[place] * inverse[place]
-            column[c] = inverse[starts[c]] = scale * diagonal
+            inverse[column + np.uint64(c)] = inverse[starts[c]] = scale * diagonal
         for item in range(row_starts[c], row_starts[c + 1]):
             own = row_places[item]
-            multiplier, total = factor[own], column[c] * factor[own]
+            multiplier, total = factor[own], inverse[column + np.uint64(c)] * factor[own]
             for place in range(np.uint32(own + 1), row_stops[item]):
-                entry = column[rows[place]]
+                entry = inverse[column + rows[place]]
                 inverse[place] += entry * multiplier
                 total += entry * factor[place]
             inverse[own] += total
@@ -129,9 +149,9 @@ def _invert_tail(pattern: Pattern, factor: Floats, inverse: Floats) -> None:
 
 
 @helper
-def _tail_column(pattern: Pattern, storage: Floats, c: int) -> Floats:
-    """A view in which [r] is row r of tail column c."""
-    return storage[pattern.rows.size + (c - pattern.head) * pattern.tail - pattern.head :]
+def _dense_column(head: int, size: int, tail_start: int, c: int) -> np.uint64:
+    """Where row 0 of column c would stand. A head column borrows the room after the tail."""
+    return np.uint64(tail_start + (size * size if c < head else (c - head) * size - head))
 
 
 @helper

@@ -14,12 +14,12 @@ _DESCRIPTIONS = {
         "(1993), Oxford Review of Education 19, 425-433; as distributed with the R package mlmRev."
     ),
     "oats": (
-        "Yields of three oat varieties at four levels of nitrogen, in a split plot with six blocks. "
-        "Yates (1935); as distributed with the R package nlme."
+        "Yields of three oat varieties at four levels of nitrogen, in a split plot with six "
+        "blocks. Yates (1935); as distributed with the R package nlme."
     ),
     "plant_growth": (
-        "The growth (长势) of two plant species (植物种类) under three amounts of fertiliser (施肥). "
-        "The six-row worked example of the SPSSPRO manual's page on mixed models."
+        "The growth (长势) of two plant species (植物种类) under three amounts of fertiliser "
+        "(施肥). The six-row worked example of the SPSSPRO manual's page on mixed models."
     ),
     "sleepstudy": (
         "Reaction times of 18 subjects over ten days of a sleep restriction study. Belenky and "

@@ -38,7 +38,9 @@ def poly(x: Floats, degree: Any = 1.0, raw: Any = False) -> Transform:
     origin, norms, shifts = x.mean(), [np.sqrt(x.size)], list[float]()
 
     def next_column(values: Floats, columns: list[Floats], step: int) -> Floats:
-        return (values - origin - shifts[step]) * columns[-1] - norms[step] * columns[-2]
+        return np.subtract(
+            (values - origin - shifts[step]) * columns[-1], norms[step] * columns[-2]
+        )
 
     def evaluate(values: Floats) -> Floats:
         columns = [np.zeros_like(values), np.full_like(values, 1 / norms[0])]

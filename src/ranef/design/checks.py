@@ -1,7 +1,5 @@
 """Refuse designs that are slips of the pen or too large, before any work is done."""
 
-from collections import Counter
-
 import numpy as np
 
 from ranef.design.columns import Columns, Part
@@ -42,10 +40,10 @@ def _check_grouping(grouping: Grouping) -> None:
             f"is {MAX_EFFECTS_PER_LEVEL}. For a factor f with many levels, write "
             f"(1 | {grouping.name}) + (1 | {grouping.name}:f)."
         )
-    name, count = Counter(grouping.names).most_common(1)[0]
-    if count > 1:
+    names = grouping.names if len(grouping.columns) > 1 else []
+    if repeated := [name for name in names if names.count(name) > 1]:
         raise grouping.sources[-1].source.place.error(
-            f"{name!r} varies by {grouping.name!r} in more than one term. Keep it in one; "
+            f"{repeated[0]!r} varies by {grouping.name!r} in more than one term. Keep it in one; "
             f"(0 + x | {grouping.name}) is a slope without an intercept."
         )
 

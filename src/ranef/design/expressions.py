@@ -86,7 +86,7 @@ class Evaluator:
         if not values.ndim:
             raise node.place.error("This is a constant. It must use a column.")
         if not np.isfinite(values).all():
-            self._refuse_infinite(node, ~np.isfinite(np.atleast_2d(values)).all(axis=0))
+            self._refuse_infinite(node, np.sum(~np.isfinite(np.atleast_2d(values)), axis=0) > 0)
         return np.atleast_2d(values)
 
     def _refuse_infinite(self, node: Node, rows: Mask) -> None:

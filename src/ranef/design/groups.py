@@ -12,6 +12,7 @@ from ranef.design.encoder import Variables
 from ranef.design.expressions import Evaluator
 from ranef.formula.terms import GroupTerm, Term, term_name
 from ranef.runtime.arrays import Codes, Floats, Integers
+from ranef.runtime.jit import kernel
 from ranef.table.factor import Factor
 
 
@@ -36,9 +37,34 @@ class Crossing:
 
 
 def cross(first: Codes, second: Codes) -> Crossing:
-    cells, keys = pd.factorize(_pair_keys(first, second))
-    levels = np.divmod(keys, _KEY_BASE)
-    return Crossing(cells.astype(np.int32), levels[0].astype(np.int32), levels[1].astype(np.int32))
+    """Cells are numbered level by level of `first`."""
+    cells, firsts, seconds = (np.empty(first.size, np.int32) for _ in range(3))
+    count = _number_cells(first, second, cells, firsts, seconds)
+    return Crossing(cells, firsts[:count].copy(), seconds[:count].copy())
+
+
+@kernel
+def _number_cells(first: Codes, second: Codes, cells: Codes, firsts: Codes, seconds: Codes) -> int:
+    """Visit the rows of each level of `first` in turn, after a counting sort."""
+    most = 0
+    for row in range(first.size):
+        most = max(most, first[row], second[row])
+    ends, latest = np.zeros(most + 2, np.int64), np.zeros(most + 1, np.int64)
+    for row in range(first.size):
+        ends[first[row] + 1] += 1
+    for level in range(most):
+        ends[level + 1] += ends[level]
+    rows, count = np.zeros(first.size, np.int64), 0
+    for row in range(first.size):
+        rows[ends[first[row]]] = row
+        ends[first[row]] += 1
+    for visited in rows:
+        a, b = first[visited], second[visited]
+        if latest[b] == 0 or firsts[latest[b] - 1] != a:
+            firsts[count], seconds[count], count = a, b, count + 1
+            latest[b] = count
+        cells[visited] = latest[b] - 1
+    return count
 
 
 _KEY_BASE = 2_654_435_761  # above any code, and prime, so that keys spread over a hash table
@@ -83,11 +109,12 @@ class Levels:
     @cached_property
     def listed(self) -> tuple[Integers, list[str]]:
         """The levels' codes in natural order, and their labels in that order."""
-        codes, by_part = np.arange(len(self)), []
+        codes: Codes = np.arange(len(self), dtype=np.int32)
+        by_part: list[Codes] = []
         for step in reversed(self.steps):
             by_part.append(step.second[codes])
             codes = step.first[codes]
-        columns = list(zip(self.parts, [codes, *reversed(by_part)], strict=True))
+        columns = list(zip(self.parts, [*by_part, codes][::-1], strict=True))
         ranks = [np.argsort(part.order(natural=True))[own] for part, own in columns]
         order = np.lexsort(ranks[::-1])
         labels = [np.array(part.labels, object)[own[order]] for part, own in columns]

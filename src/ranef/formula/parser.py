@@ -33,12 +33,8 @@ def parse(text: str) -> tuple[Node, Node]:
 class _Parser:
     def __init__(self, tokens: list[Token]) -> None:
         self._waiting = tokens[::-1]
-        self._last = tokens[0]
+        self.next = self._last = self._waiting.pop()
         self._depth = 0
-
-    @property
-    def next(self) -> Token:
-        return self._waiting[-1]
 
     def expect(self, kind: str) -> None:
         if self.next.kind != kind:
@@ -61,7 +57,7 @@ class _Parser:
         return node
 
     def _take(self) -> Token:
-        self._last = self._waiting.pop()
+        self._last, self.next = self.next, self._waiting.pop() if self._waiting else self.next
         return self._last
 
     def _since(self, start: Token) -> Place:
@@ -93,11 +89,12 @@ class _Parser:
 
     def _call(self, function: Token) -> Call:
         opening = self._take()
-        arguments, keywords = [], []
+        arguments: list[Node] = []
+        keywords: list[tuple[str, Node]] = []
         while self.next.kind not in (")", "end"):
             if arguments or keywords:
                 self.expect(",")
-            if self.next.kind == "name" and self._waiting[-2].kind == "=":
+            if self.next.kind == "name" and self._waiting[-1].kind == "=":
                 name, _ = self._take(), self._take()
                 keywords.append((name.text, self.expression()))
             else:

@@ -10,12 +10,11 @@ from ranef.formula.syntax import Place
 MAX_LENGTH = 100_000
 
 _TOKEN = re.compile(
-    r"""(?P<space>\s+)
-      | (?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?(?![\w.]))
+    r"""(?: (?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?(?![\w.]))
       | (?P<name>[\w.]+)
       | `(?P<quoted>[^`]+)`
       | (?P<string>"[^"]*"|'[^']*')
-      | (?P<operator>\|\||\*\*|[<>=!]=|[-+*/:^~|(),=<>])""",
+      | (?P<operator>\|\||\*\*|[<>=!]=|[-+*/:^~|(),=<>]) )\s*""",
     re.VERBOSE,
 )
 
@@ -34,7 +33,7 @@ def tokenize(text: str) -> list[Token]:
         )
     # Vowel signs in Hindi or Thai belong to their word, though \w does not match them.
     plain = text if text.isascii() else "".join("_" if _is_mark(c) else c for c in text)
-    tokens, position = [], 0
+    tokens, position = [], len(text) - len(text.lstrip())
     while position < len(text):
         match = _TOKEN.match(plain, position)
         if match is None or match.lastgroup is None:
@@ -43,8 +42,8 @@ def tokenize(text: str) -> list[Token]:
         word = text[match.start(kind) : match.end(kind)]
         if kind == "operator":
             kind = "^" if word == "**" else word
-        if kind != "space":
-            tokens.append(Token(kind, word, Place(text, match.start(), position)))
+        end = match.start() + len(word) + 2 * (kind == "quoted")
+        tokens.append(Token(kind, word, Place(text, match.start(), end)))
     return [*tokens, Token("end", "", Place(text, position, position))]
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from ranef.algebra.basis import triangular_factor
 from ranef.design.design import Design
 from ranef.inference.hypotheses import type_three, type_two
 from ranef.likelihood.estimate import Estimate
@@ -33,7 +34,7 @@ def f_test(estimate: Estimate, hypothesis: Floats) -> tuple[int, float, float, f
     """
     if not (count := len(hypothesis)):
         return 0, math.nan, math.nan, math.nan
-    ordinary = np.linalg.qr((hypothesis @ estimate.fixed_basis.transform).T, "r")
+    ordinary = triangular_factor([hypothesis @ estimate.fixed_basis.transform])
     hypothesis = np.linalg.solve(ordinary.T, hypothesis)
     axes, errors, directions = np.linalg.svd(hypothesis @ estimate.beta_root, full_matrices=False)
     statistic = float(np.mean(np.square(axes.T @ hypothesis @ estimate.beta / errors)))

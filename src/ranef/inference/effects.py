@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from ranef.algebra.basis import triangular_factor
 from ranef.design.columns import Columns
 from ranef.design.design import Design
 from ranef.inference.intervals import half_width
@@ -51,11 +52,13 @@ def _shared_part(design: Design, columns: Columns) -> Floats:
             elif variables & design.encoder.factors.keys() and variables >= set(term.variables):
                 candidates.append(place)
     if candidates:
-        rows, factor = design.rows, np.zeros((0, columns.width + len(candidates)))
-        for chunk in design.chunks(0, rows.length):
-            x = design.fixed_matrix(rows, chunk)[candidates]
-            z = columns.fill(np.empty((columns.width, x.shape[1])), rows.variables, chunk)
-            factor = np.linalg.qr(np.vstack([factor, np.vstack([z, x]).T]), "r")
+
+        def both(chunk: slice) -> Floats:
+            x = design.fixed_matrix(design.rows, chunk)[candidates]
+            z = columns.fill(np.empty((columns.width, x.shape[1])), design.rows.variables, chunk)
+            return np.vstack([z, x])
+
+        factor = triangular_factor(map(both, design.chunks(0, design.rows.length)))
         z, x = np.hsplit(factor, [columns.width])
         weights = np.linalg.lstsq(z, x)[0]
         exact = np.linalg.norm(x - z @ weights, axis=0) < 1e-11 * np.linalg.norm(x, axis=0)

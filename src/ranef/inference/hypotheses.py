@@ -1,13 +1,11 @@
 """The linear hypotheses that test a whole term: rows L, for L beta = 0."""
 
-from functools import reduce
-
 import numpy as np
 from scipy.linalg import null_space, orth
 
 from ranef.algebra.basis import Basis
 from ranef.design.columns import CodedTerm, Columns, Part
-from ranef.runtime.arrays import Floats
+from ranef.runtime.arrays import Floats, Mask
 
 NEGLIGIBLE = 1e-7
 
@@ -67,7 +65,7 @@ def _present(fixed: Columns, basis: Basis) -> list[CodedTerm]:
     return [term for term in fixed.terms if basis.kept[term.span].any()]
 
 
-def _in_present_terms(fixed: Columns, basis: Basis) -> Floats:
+def _in_present_terms(fixed: Columns, basis: Basis) -> Mask:
     flags = [basis.kept[term.span].any() for term in fixed.terms]
     return np.repeat(flags, [term.stop - term.start for term in fixed.terms])
 
@@ -95,7 +93,9 @@ def _cell_means(term: CodedTerm, other: CodedTerm) -> Floats:
         _coding(part) if variable in own else _coding(part).mean(0, keepdims=True)
         for variable, part in theirs.items()
     ]
-    shared = reduce(np.kron, reversed(pieces), np.ones((1, 1)))
+    shared: Floats = np.ones((1, 1))
+    for piece in pieces:
+        shared = np.asarray(np.kron(piece, shared), float)
     shape = [len(_coding(part)) if v in theirs else 1 for v, part in reversed(own.items())]
     full = [len(_coding(part)) for part in reversed(term.parts)]
     return np.broadcast_to(shared.reshape(*shape, -1), (*full, shared.shape[1])).reshape(

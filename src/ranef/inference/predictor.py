@@ -119,8 +119,8 @@ def _solve_blocks(estimate: Estimate, pair: Pair, first: Codes, second: Codes) -
             effects = pair.second.effects_of(levels[start : start + batch]).T.ravel()
             units = np.zeros((layout.size, effects.size))
             units[effects, np.arange(effects.size)] = 1.0
-            columns = solve(estimate.pattern, estimate.factor, units)
-            columns = columns.reshape(layout.size, -1, pair.second.width)
+            solve(estimate.pattern, estimate.factor, units)
+            columns = units.reshape(layout.size, -1, pair.second.width)
             now = np.flatnonzero((place >= start) & (place < start + batch))
             blocks[:, now] = columns[pair.first.effects_of(first[now]), place[now] - start]
     return blocks

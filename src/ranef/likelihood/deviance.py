@@ -15,7 +15,16 @@ from typing import NamedTuple
 import numpy as np
 
 from ranef.algebra import levelwise, system
-from ranef.algebra.blas import N, T, add_block, gemm, inverse_cholesky, part, product
+from ranef.algebra.blas import (
+    N,
+    T,
+    add_block,
+    gemm,
+    inverse_cholesky,
+    part,
+    product,
+    times_lower_transposed,
+)
 from ranef.algebra.cone import Cone, spectrum, to_matrix, to_point
 from ranef.algebra.dense import solve
 from ranef.algebra.levelwise import Tables
@@ -95,18 +104,20 @@ def _evaluate(
     variances, root, unroot = _roots(cone, point)
     entries = levelwise.congruence(tables, root, zz)
     value = system.factorise(pattern, entries, factor)
-    right = levelwise.transform(tables, root, np.int64(T), zt)
-    solved = system.solve(pattern, factor, right)
+    whitened = levelwise.transform(tables, root, np.int64(T), zt)
+    system.solve_forward(pattern, factor, whitened)
     rank = len(tt) - 1
     gram = part(tt, 0, rank + 1, 0, rank + 1)
-    gemm(-1.0, right, T, solved, N, 1.0, gram)
+    gemm(-1.0, whitened, T, whitened, N, 1.0, gram)
     unwhiten = inverse_cholesky(gram)
     loss = 1.0  # how far the subtraction above, or the factor, magnifies rounding errors
     for j in range(rank + 1):
         value -= 2 * math.log(unwhiten[j, j]) * (df if j == rank else df < rows)
         loss = max(loss, unwhiten[j, j] * unwhiten[j, j])
 
-    whitened, inverse = product(solved, N, unwhiten, T), system.invert(pattern, factor, room)
+    times_lower_transposed(whitened, unwhiten)
+    system.solve_backward(pattern, factor, whitened)
+    inverse = system.invert(pattern, factor, room)
     traces, modes = np.zeros(root.shape), np.zeros(root.shape)
     levelwise.add_level_products(tables, 1.0, part(whitened, 0, len(zt), rank, 1), modes)
     levelwise.add_product_sums(tables, entries, inverse, traces)
@@ -164,7 +175,9 @@ def _average_information(
             directions[a + level, i] = scale * w[b + level, 0]
             directions[b + level, i] = scale * w[a + level, 0]
     spread = levelwise.multiply(tables, sums.zz, directions)
-    solved = system.solve(pattern, factor, levelwise.transform(tables, root, transposed, spread))
+    solved = levelwise.transform(tables, root, transposed, spread)
+    system.solve_forward(pattern, factor, solved)
+    system.solve_backward(pattern, factor, solved)
     spherical = levelwise.transform(tables, unroot, transposed, directions)
     information, fixed = product(spherical, T, solved, N), product(whitened, T, spherical, N)[:rank]
     gemm(-1.0, fixed, T, fixed, N, 1.0, information)

@@ -65,7 +65,7 @@ class Chart(NamedTuple):
         return cls(kronecker(cone, axes, axes), kronecker(cone, up, up))
 
     def pull(self, hessian: Floats) -> Floats:
-        return self.to_point.T.dot(hessian).dot(self.to_point)
+        return self.to_point.T @ hessian @ self.to_point
 
 
 class Descent(NamedTuple, Generic[State]):
@@ -149,7 +149,7 @@ def _secant(hessian: Floats, step: Floats, change: Floats) -> Floats:
     along = float(error.dot(step))
     if along**2 <= 1e-3 * error.dot(error) * step.dot(step):
         return hessian
-    return hessian + error[:, None] * (error / along)
+    return hessian + np.outer(error, error / along)
 
 
 def _rank(variances: Floats) -> int:

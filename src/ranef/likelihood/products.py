@@ -143,12 +143,14 @@ class _Reader:
     def _sum(self, start: int, stop: int, bases: tuple[Floats, Floats] | None) -> Sums:
         design, layout = self.design, self.layout
         width = design.fixed.width + 1 if bases is None else bases[0].shape[1]
-        zz, zt, tt = map(np.zeros, (layout.entry_count, (layout.size, width), (width, width)))
+        zz = np.zeros(layout.entry_count)
+        zt, tt = np.zeros((layout.size, width)), np.zeros((width, width))
         for chunk in design.chunks(start, stop):
             t, z = self._fixed(chunk), self._groups(chunk)
             if bases is not None:
                 t, z = bases[0].T @ t, bases[1].T @ z
-            tt += t @ t.T
+            thin = width < 7 and t.size > 10_000  # BLAS does these faster a row at a time
+            tt += [t.dot(row) for row in t] if thin else t.dot(t.T)
             for group, codes in zip(layout.groups, design.rows.codes, strict=True):
                 out = zt[group.effects].reshape(group.width, -1, width)
                 add_products(codes[chunk], z[group.columns], t, out)

@@ -46,7 +46,7 @@ class Satterthwaite:
             slopes += z[cone.rows] * z[cone.columns]
         slopes *= cone.weights[:, None] / (variance + 1e-300)
         gradient = slopes - self._state.observed[:, None] / df
-        return 1 / (1 / df + np.square(self._spread.dot(gradient)).sum(0))
+        return np.asarray(1 / (1 / df + np.square(self._spread.dot(gradient)).sum(0)))
 
     @cached_property
     def _slopes(self) -> Floats:
@@ -80,4 +80,5 @@ class Satterthwaite:
             hessian = hessian + 2 * kronecker(cone, outward, (span / values[free]) @ span.T)
             face = face[:, free[cone.rows] | free[cone.columns]]
         curvatures, axes = eigen(face.T.dot(hessian).dot(face))
-        return (face.dot(axes) * ((curvatures > FLAT) / np.sqrt(np.maximum(curvatures, FLAT)))).T
+        lengths = [value**-0.5 if value > FLAT else 0.0 for value in curvatures.tolist()]
+        return np.multiply(face.dot(axes), lengths).T

@@ -5,6 +5,8 @@ import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ranef.runtime.text import printable
+
 WIDTH = 88
 
 
@@ -32,11 +34,6 @@ class Document:
 
     def _repr_html_(self) -> str:
         return f"<div>{''.join(map(_html_section, self.sections))}</div>"
-
-
-def printable(text: str) -> str:
-    """Spell out control characters, so that a label cannot command a terminal."""
-    return "".join(c if c.isprintable() or c == "\u3000" else ascii(c)[1:-1] for c in text)
 
 
 def _text_lines(section: Section) -> list[str]:
@@ -77,9 +74,10 @@ def _html_section(section: Section) -> str:
 
 
 def _html_row(tag: str, cells: Sequence[str], labels: int) -> str:
+    sides = ["left"] * labels + ["right"] * (len(cells) - labels)
     styled = (
-        f'<{tag} style="text-align: {"left" if number < labels else "right"}">{_escape(cell)}</{tag}>'
-        for number, cell in enumerate(cells)
+        f'<{tag} style="text-align: {side}">{_escape(cell)}</{tag}>'
+        for side, cell in zip(sides, cells, strict=True)
     )
     return f"<tr>{''.join(styled)}</tr>"
 

@@ -24,9 +24,10 @@ def cautions(design: Design, estimate: Estimate) -> Iterator[str]:
         )
     if estimate.tangled:
         yield (
-            f"The data cannot tell apart the variances of {listing(estimate.tangled)}: other values "
-            "fit exactly as well, so do not interpret them one by one. The fixed effects are sound. "
-            "Remove a term that repeats another, or a slope that never varies within its group."
+            f"The data cannot tell apart the variances of {listing(estimate.tangled)}: other "
+            "values fit exactly as well, so do not interpret them one by one. The fixed effects "
+            "are sound. Remove a term that repeats another, or a slope that never varies within "
+            "its group."
         )
     if estimate.degenerate.any():
         yield from (_boundary(b) for b in blocks(design, estimate) if b.rank < len(b.names))

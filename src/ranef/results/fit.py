@@ -25,7 +25,7 @@ from ranef.runtime.files import Location
 
 
 class Fit:
-    """A model fitted by likelihood. `ranef.fit` and `ranef.load` make these; print one to read it."""
+    """A model fitted by likelihood, from `ranef.fit` or `ranef.load`. Print it to read it."""
 
     def __init__(
         self, design: Design, family: Family, response: Floats, estimate: Estimate
@@ -172,10 +172,12 @@ class Fit:
         weights, frame = design.weights_name, design.rows.frame
         write_archive(path, Saved(self.formula, self.family, self.method, weights, frame, optimum))
 
-    def summary(self) -> Document:
-        """What printing the fit shows."""
+    def summary(self, anova: int | None = None) -> Document:
+        """What printing the fit shows, with F tests if `anova` gives their type."""
+        if anova is not None:
+            require_choice("anova", anova, [2, 3])
         criteria = {"log-likelihood": self.loglik, "AIC": self.aic, "BIC": self.bic}
-        return summarise(self._design, self._estimate, criteria)
+        return summarise(self._design, self._estimate, criteria, anova)
 
     def __repr__(self) -> str:
         return repr(self.summary())

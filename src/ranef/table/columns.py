@@ -30,7 +30,7 @@ def from_series(name: str, series: "pd.Series[Any]") -> Column:
     """Copy a column, so that later edits to the user's table cannot reach the model."""
     dtype = series.dtype
     if isinstance(dtype, pd.CategoricalDtype):
-        codes = series.array.codes.astype(np.int32)  # type: ignore[attr-defined]
+        codes = series.array.codes.astype(np.int32)
         if dtype.categories.dtype == object:
             return from_labels(codes, [spell(level) for level in dtype.categories], "category")
         return Factor(codes, dtype.categories, "category")

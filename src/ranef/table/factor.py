@@ -43,8 +43,7 @@ class Factor:
 
     def without_unused(self) -> Self:
         """Drop the levels that no row has. No code may be missing."""
-        seen = np.zeros(len(self.levels), bool)
-        seen[self.codes] = True
+        seen = np.bincount(self.codes, minlength=len(self.levels))
         return self if seen.all() else self.keep(np.flatnonzero(seen))
 
     def order(self, natural: bool = False) -> Integers:
@@ -86,7 +85,7 @@ def spell(value: object) -> str:
 
 def from_labels(codes: Codes, labels: Sequence[str], kind: Kind) -> Factor:
     """A factor in which levels with the same label have become one."""
-    merged, levels = pd.factorize(pd.Index(labels, dtype=object))
+    merged, levels = pd.factorize(np.array(labels, object))
     return Factor(np.append(merged, -1).astype(np.int32)[codes], pd.Index(levels), kind)
 
 

@@ -1,0 +1,183 @@
+"""The command line. It calls the public API, and holds no statistics."""
+
+import io
+import json
+import math
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import ranef
+from ranef import datasets
+from ranef.errors import nearest, require_choice
+from ranef.runtime.files import replacing
+from ranef.runtime.text import printable
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Json = Annotated[bool, Option("--json", help="Print JSON, and nothing else, on standard output.")]
+GROUPS: dict[str, Any] = {"own": True, "typical": False, "average": "average"}
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"ranef {ranef.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Multilevel (mixed-effects) models from an lme4-style formula.
+
+    Try: ranef fit sleepstudy "Reaction ~ Days + (Days | Subject)"
+    """
+    if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
+        sys.stdout.reconfigure(encoding="utf-8")
+
+
+@app.command()
+def fit(
+    data: Annotated[str, Argument(help="A CSV or Parquet file, or an example's name.")],
+    formula: Annotated[str, Argument(help='In quotes, such as "y ~ x + (1 | group)".')],
+    family: Annotated[str, Option(help="The response's distribution.")] = "gaussian",
+    method: Annotated[str | None, Option(help="REML (the default) or ML.")] = None,
+    weights: Annotated[str | None, Option(metavar="COLUMN", help="Precisions of the rows.")] = None,
+    levels: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMN=A,B,C", help="A column's levels, baseline first. May be repeated."),
+    ] = None,
+    anova: Annotated[
+        int | None, Option(metavar="2|3", help="Add an F test of each term, of this type.")
+    ] = None,
+    as_json: Json = False,
+    save: Annotated[Path | None, Option(help="Save the model, for `ranef predict`.")] = None,
+) -> None:
+    """Fit a model and print it."""
+    with _reporting(quiet=not as_json):
+        _refuse_overwriting(save, data)
+        require_choice("--anova", anova or 3, [2, 3])
+        orders = dict(map(_level_order, levels or []))
+        model = ranef.fit(
+            formula, _source(data), family, method=method, weights=weights, levels=orders
+        )
+        if as_json:
+            tables = {"coefficients": model.coefficients(), "variances": model.variances()}
+            tables |= {"anova": model.anova(anova)} if anova else {}
+            rows = {name: _records(table) for name, table in tables.items()}
+            print(json.dumps({"nobs": model.nobs, "loglik": model.loglik, **rows}, indent=2))
+        else:
+            print(model.summary(anova))
+        if save is not None:
+            model.save(save)
+
+
+@app.command()
+def predict(
+    model: Annotated[Path, Argument(help="A file that `ranef fit --save` wrote.")],
+    new: Annotated[str, Argument(help="A CSV or Parquet file, or an example's name.")],
+    kind: Annotated[
+        str, Option(help="mean, or observation for the interval of one new response.")
+    ] = "mean",
+    groups: Annotated[
+        str, Option(help="own effects, the typical group's, or the average over groups.")
+    ] = "own",
+    level: Annotated[float, Option(help="The intervals' coverage.")] = 0.95,
+    as_json: Json = False,
+    output: Annotated[Path | None, Option(help="Write to this file instead.")] = None,
+) -> None:
+    """Print a prediction for each row of a table, as CSV."""
+    with _reporting(quiet=False):
+        _refuse_overwriting(output, model, new)
+        require_choice("--groups", groups, GROUPS)
+        table = ranef.load(model).predict(_source(new), kind, GROUPS[groups], level)  # type: ignore[arg-type]
+        if as_json:
+            text = json.dumps(_records(table), indent=2) + "\n"
+        else:
+            text = table.to_csv(index=False, na_rep="NA", lineterminator="\n")
+        if output is None:
+            sys.stdout.write(text)
+        else:
+            with replacing(output) as stream:
+                stream.write(text.encode())
+
+
+@app.command()
+def examples() -> None:
+    """List the bundled examples."""
+    for name in datasets.names():
+        print(f"{name}: {datasets.describe(name)}")
+
+
+@contextmanager
+def _reporting(quiet: bool) -> Iterator[None]:
+    """Show errors as messages, and warnings too unless the output itself has them."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("ignore" if quiet else "always", ranef.RanefWarning)
+        try:
+            yield
+        except ranef.RanefError as error:
+            _tell("Error", error)
+            raise typer.Exit(1) from None
+    for warning in caught:
+        _tell("Warning", warning.message)
+
+
+def _tell(kind: str, message: object) -> None:
+    print(f"{kind}:", "\n".join(map(printable, str(message).split("\n"))), file=sys.stderr)
+
+
+def _source(name: str) -> object:
+    """A file wins over an example of the same name."""
+    if Path(name).is_file():
+        return name
+    if name in datasets.names():
+        return datasets.load(name)
+    if name.isidentifier():
+        hint = nearest(name, datasets.names()) or " `ranef examples` lists the examples."
+        raise ranef.RanefError(f"There is no file or example named {name!r}.{hint}")
+    return name
+
+
+def _level_order(text: str) -> tuple[str, list[str]]:
+    import csv
+
+    name, separator, labels = text.partition("=")
+    if not (separator and labels):
+        raise ranef.RanefError(f"--levels cannot be {text!r}. Write it as dose=low,medium,high.")
+    return name, next(csv.reader([labels], skipinitialspace=True))
+
+
+def _refuse_overwriting(target: Path | None, *inputs: str | Path) -> None:
+    if target is not None and target.exists():
+        for source in map(Path, inputs):
+            if source.exists() and source.samefile(target):
+                raise ranef.RanefError(f"{str(target)!r} is an input. Write to another file.")
+
+
+def _records(table: "pd.DataFrame") -> list[dict[Any, Any]]:
+    """Rows for JSON, which has no NaN."""
+    return [
+        {
+            key: None if isinstance(v, float) and not math.isfinite(v) else v
+            for key, v in row.items()
+        }
+        for row in table.to_dict("records")
+    ]
