@@ -100,7 +100,7 @@ class DenseModel:
         )
         return -result.fun
 
-    def satterthwaite(self, blocks, residual, step=1e-3):
+    def satterthwaite(self, blocks, residual, step=7e-3):
         """Each coefficient's df, by central differences."""
         estimates, size = self.chart(blocks, residual)
         steps = step * np.eye(size)

@@ -10,6 +10,14 @@ import ranef
 from support.dense import DenseModel, Term
 
 STRUCTURES = ("single", "nested", "crossed", "three levels", "nested and crossed", "three crossed")
+LIMITS = {
+    "unconverged": 0,
+    "loglik": 1e-6,
+    "estimate": 1e-5,
+    "std_error": 1e-6,
+    "improvement": 1e-6,
+}
+"""The most that `disagreement` may find. Estimates are in standard errors."""
 SLOPES = ([], [], [], ["x"], ["x"], ["x", "u"], ["f"])
 
 

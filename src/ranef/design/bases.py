@@ -5,7 +5,10 @@ Each takes those rows and returns a function from any values, shape (n,), to col
 about the user's arguments.
 """
 
+import math
 from collections.abc import Callable
+from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -25,36 +28,39 @@ def scale(x: Floats, center: Any = True, scale: Any = True) -> Transform:
     unit = spread**scale if isinstance(scale, bool) else _number("scale", scale)
     if not unit > 0 or (scale is True and center is True and np.ptp(x) == 0):
         raise ValueError("the values do not vary")
-    return lambda new: ((new - origin) / unit)[None]
+    return partial(_standardise, origin, unit)
+
+
+def _standardise(origin: float, unit: float, x: Floats) -> Floats:
+    return ((x - origin) / unit)[None]
 
 
 def poly(x: Floats, degree: Any = 1.0, raw: Any = False) -> Transform:
     """Orthonormal polynomials, by the three-term recurrence (Kennedy and Gentle 1980)."""
     powers = _whole("degree", degree, 1, MAX_DEGREE)
     if raw is True:
-        return lambda new: new ** np.arange(1, powers + 1)[:, None]
+        return partial(_powers, powers)
     if (distinct := np.unique(x).size) <= powers:
         raise ValueError(f"the degree must be below the number of distinct values, {distinct}")
-    origin, norms, shifts = x.mean(), [np.sqrt(x.size)], list[float]()
+    origin, shifts, norms = float(x.mean()), list[float](), [math.sqrt(x.size)]
+    columns = [np.zeros_like(x), np.full_like(x, 1 / norms[0])]
+    for _ in range(powers):
+        shifts.append(float((x - origin) @ columns[-1] ** 2))
+        column = (x - origin - shifts[-1]) * columns[-1] - norms[-1] * columns[-2]
+        norms.append(float(np.linalg.norm(column)))
+        columns.append(column / norms[-1])
+    return partial(_recurrence, origin, shifts, norms)
 
-    def next_column(values: Floats, columns: list[Floats], step: int) -> Floats:
-        return np.subtract(
-            (values - origin - shifts[step]) * columns[-1], norms[step] * columns[-2]
-        )
 
-    def evaluate(values: Floats) -> Floats:
-        columns = [np.zeros_like(values), np.full_like(values, 1 / norms[0])]
-        for step in range(powers):
-            if learning := step == len(shifts):
-                shifts.append(float((values - origin) @ columns[-1] ** 2))
-            column = next_column(values, columns, step)
-            if learning:
-                norms.append(np.linalg.norm(column))
-            columns.append(column / norms[step + 1])
-        return np.array(columns[2:])
+def _powers(degree: int, x: Floats) -> Floats:
+    return x ** np.arange(1.0, degree + 1)[:, None]
 
-    evaluate(x)
-    return evaluate
+
+def _recurrence(origin: float, shifts: list[float], norms: list[float], x: Floats) -> Floats:
+    columns = [np.zeros_like(x), np.full_like(x, 1 / norms[0])]
+    for shift, (before, after) in zip(shifts, pairwise(norms), strict=True):
+        columns.append(((x - origin - shift) * columns[-1] - before * columns[-2]) / after)
+    return np.array(columns[2:])
 
 
 def bs(
@@ -68,7 +74,11 @@ def bs(
     """B-splines. Beyond the boundary knots the outer polynomials continue."""
     power, first = _whole("degree", degree, 1, MAX_DEGREE), int(intercept is not True)
     spline = _b_splines(x, power, power + 1 - first, df, knots, boundary_knots)
-    return lambda new: np.ascontiguousarray(spline(new).T[first:])
+    return partial(_spline_columns, spline, first)
+
+
+def _spline_columns(spline: Any, first: int, x: Floats) -> Floats:
+    return np.ascontiguousarray(spline(x).T[first:])
 
 
 def ns(
@@ -77,15 +87,14 @@ def ns(
     """Natural cubic splines: no curvature at the boundary knots, and straight beyond them."""
     first = int(intercept is not True)
     spline = _b_splines(x, 3, 2 - first, df, knots, boundary_knots)
-    ends = spline.t[[0, -1]]
-    natural = np.linalg.qr(spline(ends, nu=2).T[first:], mode="complete").Q[:, 2:]
+    bends = spline(spline.t[[0, -1]], nu=2).T[first:]
+    return partial(_natural_columns, spline, first, np.linalg.qr(bends, mode="complete").Q[:, 2:])
 
-    def evaluate(new: Floats) -> Floats:
-        inside = np.clip(new, *ends)
-        columns = spline(inside) + (new - inside)[:, None] * spline(inside, nu=1)
-        return np.asarray(natural.T @ columns.T[first:])
 
-    return evaluate
+def _natural_columns(spline: Any, first: int, natural: Floats, x: Floats) -> Floats:
+    inside = np.clip(x, spline.t[0], spline.t[-1])
+    columns = spline(inside) + (x - inside)[:, None] * spline(inside, nu=1)
+    return np.asarray(natural.T @ columns.T[first:])
 
 
 def _b_splines(x: Floats, degree: int, least: int, df: Any, knots: Any, boundary: Any) -> Any:

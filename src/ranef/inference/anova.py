@@ -7,6 +7,7 @@ import pandas as pd
 from scipy import special
 
 from ranef.algebra.basis import triangular_factor
+from ranef.algebra.dense import invert_lower
 from ranef.design.design import Design
 from ranef.inference.hypotheses import type_three, type_two
 from ranef.likelihood.estimate import Estimate
@@ -35,7 +36,7 @@ def f_test(estimate: Estimate, hypothesis: Floats) -> tuple[int, float, float, f
     if not (count := len(hypothesis)):
         return 0, math.nan, math.nan, math.nan
     ordinary = triangular_factor([hypothesis @ estimate.fixed_basis.transform])
-    hypothesis = np.linalg.solve(ordinary.T, hypothesis)
+    hypothesis = invert_lower(ordinary.T) @ hypothesis
     axes, errors, directions = np.linalg.svd(hypothesis @ estimate.beta_root, full_matrices=False)
     statistic = float(np.mean(np.square(axes.T @ hypothesis @ estimate.beta / errors)))
     den_df = _pooled_df(estimate.df(np.ones(count), directions.T))

@@ -149,7 +149,7 @@ def _secant(hessian: Floats, step: Floats, change: Floats) -> Floats:
     along = float(error.dot(step))
     if along**2 <= 1e-3 * error.dot(error) * step.dot(step):
         return hessian
-    return hessian + np.outer(error, error / along)
+    return np.asarray(hessian + np.outer(error, error / along))
 
 
 def _rank(variances: Floats) -> int:

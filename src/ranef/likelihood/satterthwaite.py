@@ -81,4 +81,4 @@ class Satterthwaite:
             face = face[:, free[cone.rows] | free[cone.columns]]
         curvatures, axes = eigen(face.T.dot(hessian).dot(face))
         lengths = [value**-0.5 if value > FLAT else 0.0 for value in curvatures.tolist()]
-        return np.multiply(face.dot(axes), lengths).T
+        return np.transpose(face.dot(axes) * lengths)

@@ -24,7 +24,6 @@ def read_csv(path: Path, as_text: Collection[str] = ()) -> pd.DataFrame:
             keep_default_na=False,
             index_col=False,
             low_memory=False,
-            float_precision="round_trip",
         )
 
 

@@ -1,0 +1,113 @@
+"""The command line, and what a fresh process does."""
+
+import io
+import json
+import signal
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+from typer.testing import CliRunner
+
+from ranef.cli import app
+from ranef.runtime import progress
+
+FORMULA = "Reaction ~ Days + (Days | Subject)"
+
+
+def run(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+
+
+def python(*arguments):
+    return subprocess.run([sys.executable, *arguments], capture_output=True, text=True, check=True)
+
+
+def test_fit_prints_what_python_prints(sleep_fit):
+    assert run("fit", "sleepstudy", FORMULA).stdout == f"{sleep_fit}\n"
+
+
+def test_json_is_alone_on_standard_output():
+    result = run("fit", "oats", "yield ~ nitro + (nitro | Block)", "--json")
+    found = json.loads(result.stdout)
+    assert list(found) == ["nobs", "loglik", "coefficients", "variances"]
+    assert found["variances"][-1]["group"] == "Residual"
+    assert result.stderr.startswith("Warning: The correlation")
+
+
+def test_options():
+    levels = "Variety=Victory, Golden Rain,Marvellous"
+    formula = "yield ~ Variety + (1 | Block)"
+    text = run("fit", "oats", formula, "--levels", levels, "--method", "ml", "--anova", 2).stdout
+    for phrase in ("fitted by ML", "Baseline: Variety = Victory", "F tests, type II\n"):
+        assert phrase in text
+
+
+def test_save_then_predict(sleep_fit, tmp_path):
+    model, new = tmp_path / "model.ranef", tmp_path / "new.csv"
+    new.write_text("Days,Subject\n1,308\n,308\n2,new\n")
+    run("fit", "sleepstudy", FORMULA, "--save", model)
+    printed = run("predict", model, new, "--kind", "observation").stdout
+    expected = sleep_fit.predict(new, "observation")
+    pd.testing.assert_frame_equal(pd.read_csv(io.StringIO(printed)), expected)
+    assert json.loads(run("predict", model, new, "--json").stdout)[1]["estimate"] is None
+    run("predict", model, new, "--groups", "typical", "--output", out := tmp_path / "out.csv")
+    pd.testing.assert_frame_equal(pd.read_csv(out), sleep_fit.predict(new, groups=False))
+
+
+def test_an_input_is_never_overwritten(sleep, tmp_path):
+    sleep.to_csv(path := tmp_path / "sleep.csv", index=False)
+    assert "is an input" in run("fit", path, FORMULA, "--save", path).stderr
+    assert pd.read_csv(path).shape == (180, 3)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["fit", "sleepstdy", FORMULA], "Did you mean 'sleepstudy'"),
+        (["fit", "sleepstudy", "Reaction ~ (Days | Subject"], "never closed"),
+        (["fit", "sleepstudy", FORMULA, "--levels", "Days"], "dose=low"),
+        (["predict", __file__, "sleepstudy"], "not a model that ranef saved"),
+    ],
+)
+def test_errors_are_messages(arguments, message):
+    result = run(*arguments)
+    assert (result.exit_code, result.stdout) == (1, "")
+    assert result.stderr.startswith("Error: ")
+    assert message in result.stderr
+
+
+def test_import_loads_no_heavy_library():
+    loaded = python("-c", "import sys, ranef; print(*sys.modules)").stdout.split()
+    assert not {"numba", "numpy", "pandas", "scipy"} & set(loaded)
+
+
+def test_a_second_process_compiles_nothing_and_skips_scipy_stats(sleep_fit):
+    sleep_fit.coefficients()
+    result = python("-X", "importtime", "-m", "ranef", "fit", "sleepstudy", FORMULA)
+    assert "Linear mixed model" in result.stdout
+    assert "compiling" not in result.stderr
+    assert "scipy.stats" not in result.stderr
+
+
+def test_long_work_shows_progress_on_a_terminal(monkeypatch, capsys):
+    monkeypatch.setattr(progress, "QUIET_SECONDS", -1)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    with progress.Progress("Fitting") as shown:
+        shown.step()
+    assert "Fitting: step 1" in capsys.readouterr().err
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="sends a POSIX signal")
+def test_ctrl_c_does_not_wait_for_a_kernel():
+    script = (
+        "import threading; from ranef.runtime.threads import interruptibly\n"
+        "interruptibly(lambda: print('started', flush=True) or threading.Event().wait())"
+    )
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    script = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n" + script
+    with subprocess.Popen([sys.executable, "-c", script], **pipes) as process:
+        process.stdout.readline()
+        process.send_signal(signal.SIGINT)
+        assert "KeyboardInterrupt" in process.communicate(timeout=60)[1]
