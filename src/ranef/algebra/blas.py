@@ -7,7 +7,7 @@ import numpy as np
 
 from ranef.runtime.arrays import Floats
 from ranef.runtime.fortran import letter, routine
-from ranef.runtime.jit import helper
+from ranef.runtime.jit import helper, kernel
 
 Option = int | np.int64
 """A kernel that calls another widens a constant to int64, or numba would compile it anew."""
@@ -15,8 +15,8 @@ N, T = letter("N"), letter("T")
 """An operand as it is, or transposed."""
 LOWER, UPPER, LEFT, RIGHT, VECTORS = map(letter, "LULRV")
 
-dgemm, dsymm, dsyrk, dtrmm, dtrsm = (
-    routine("blas", f"d{name}") for name in ("gemm", "symm", "syrk", "trmm", "trsm")
+dgemm, dgemv, dsymm, dsyrk, dtrmm, dtrsm = (
+    routine("blas", f"d{name}") for name in ("gemm", "gemv", "symm", "syrk", "trmm", "trsm")
 )
 dpotrf, dpotri, dsyev, dtrtri = (
     routine("lapack", f"d{name}") for name in ("potrf", "potri", "syev", "trtri")
@@ -30,9 +30,42 @@ def gemm(
     """out <- scale op(a) op(b) + keep out."""
     rows, columns = out.shape
     inner = a.shape[1] if op_a == N else a.shape[0]
-    step_a, step_b = max(a.shape[1], 1), max(b.shape[1], 1)
-    if rows and columns:
-        dgemm((op_b, op_a, columns, rows, inner, scale, b, step_b, a, step_a, keep, out, columns))
+    step_a, step_b, longest = max(a.shape[1], 1), max(b.shape[1], 1), max(rows, columns, inner)
+    if not (rows and columns):
+        return
+    down, across = (step_a, 1) if op_a == N else (1, step_a)
+    strip = _strip(longest, rows * columns * inner // longest)
+    for start in range(0, longest, strip):
+        i, j, k, m, n, depth = 0, 0, 0, rows, columns, inner
+        if longest == rows:
+            i, m = start, min(strip, rows - start)
+        elif longest == columns:
+            j, n = start, min(strip, columns - start)
+        else:
+            k, depth = start, min(strip, inner - start)
+        corner, kept = i * down + k * across, keep if k == 0 else 1.0
+        right = (b, k * step_b + j if op_b == N else j * step_b + k)
+        if (
+            rows <= 6 and longest > 200 and inner
+        ):  # for a few long rows, dgemm spends its time packing
+            tall, wide = (n, depth) if op_b == N else (depth, n)
+            for row in range(rows):
+                own, target = (a, corner + row * down), (out, row * columns + j)
+                dgemv((op_b, tall, wide, scale, right, step_b, own, across, kept, target, 1))
+        else:
+            left, target = (a, corner), (out, i * columns + j)
+            dgemm(
+                (op_b, op_a, n, m, depth, scale, right, step_b, left, step_a, kept, target, columns)
+            )
+
+
+@helper
+def _strip(length: int, work: int) -> int:
+    """How much of a long dimension to hand over at once, if each step takes `work` products.
+
+    BLAS does thin products fastest in strips that stay in cache and wake no other thread.
+    """
+    return length if work > 400 else min(100_000 // max(work, 1), 2048)
 
 
 @helper
@@ -44,10 +77,20 @@ def product(a: Floats, op_a: Option, b: Floats, op_b: Option) -> Floats:
     return out
 
 
+@kernel
+def add_gram(columns: Floats, gram: Floats) -> None:
+    """gram += columns columns'."""
+    gemm(1.0, columns, N, columns, T, 1.0, gram)
+
+
 @helper
 def times_lower_transposed(x: Floats, lower: Floats) -> None:
     """x <- x lower', for a lower triangular matrix."""
-    dtrmm((LEFT, UPPER, T, N, len(lower), len(x), 1.0, lower, len(lower), x, len(lower)))
+    rows, size = x.shape
+    strip = _strip(max(rows, 1), size * size)
+    for start in range(0, rows, strip):
+        count = min(strip, rows - start)
+        dtrmm((LEFT, UPPER, T, N, size, count, 1.0, lower, size, (x, start * size), size))
 
 
 @helper

@@ -46,9 +46,8 @@ class Cone(NamedTuple):
 
     def spanning_rays(self) -> Floats:
         """As rows, `size` independent points of the cone: v v', for v of one or two ones."""
-        units = np.eye(self.order)
-        v = np.maximum(units.take(self.rows, 0), units.take(self.columns, 0))
-        return np.asarray(v.take(self.rows, 1) * v.take(self.columns, 1) * self.weights)
+        entries = list(zip(self.rows.tolist(), self.columns.tolist(), strict=True))
+        return np.array([[c in v and d in v for c, d in entries] for v in entries]) * self.weights
 
     def project(self, point: Floats) -> tuple[Floats, Floats]:
         """The nearest point of the cone, and that map's Jacobian (Sun and Sun 2002)."""

@@ -1,15 +1,28 @@
-"""Small dense operations, straight from LAPACK: numpy's wrappers cost more than the work."""
+"""Dense operations, straight from SciPy's BLAS and LAPACK.
+
+On small matrices numpy's wrappers cost more than the work. On large ones numpy would wake a second
+pool of threads, which then competes with the pool that kernels use.
+"""
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 from ranef.runtime.arrays import Floats
+
+
+def times(left: Floats, right: Floats) -> Floats:
+    """left @ right, in C order. A `left` that is a transposed view is not copied."""
+    if not (left.size and right.size):
+        return left @ right
+    if left.flags.c_contiguous:
+        return blas.dgemm(1.0, right.T, left.T).T
+    return blas.dgemm(1.0, right.T, left, trans_b=1).T
 
 
 def cholesky(matrix: Floats) -> Floats:
     """The lower factor, or all NaN if the matrix is not positive definite."""
     factor, failure = lapack.dpotrf(matrix, lower=1)
-    return np.full_like(matrix, np.nan) if failure else factor
+    return np.full_like(factor, np.nan) if failure else factor
 
 
 def invert_lower(factor: Floats) -> Floats:

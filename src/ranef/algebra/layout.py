@@ -74,7 +74,7 @@ class Layout:
         out = np.zeros((self.width, self.width))
         for number, group in enumerate(self.groups):
             blocks = self.pairs[number, number].blocks(entries)
-            out[group.columns, group.columns] = np.ones(group.levels) @ blocks
+            out[group.columns, group.columns] = np.einsum("ajb->ab", blocks)
         return out
 
     def _tables(self) -> Tables:

@@ -43,13 +43,11 @@ def _own_block(tables: Tables, factor: int, small: Floats) -> Floats:
 
 
 @kernel
-def transform(tables: Tables, small: Floats, op: Option, vectors: Floats) -> Floats:
-    """Multiply each level's effects by its factor's block of op(small)."""
-    out = np.empty(vectors.shape)
+def transform(tables: Tables, small: Floats, op: Option, vectors: Floats, out: Floats) -> None:
+    """Write to `out` each level's effects times its factor's block of op(small)."""
     for factor in range(len(tables.groups)):
         own, source = _own_block(tables, factor, small), _of_factor(tables, factor, vectors)
         gemm(1.0, own, op, source, N, 0.0, _of_factor(tables, factor, out))
-    return out
 
 
 @helper
@@ -113,7 +111,12 @@ def effects_of_column(tables: Tables, column: int) -> tuple[int, int]:
 @kernel
 def add_products(codes: Codes, left: Floats, right: Floats, out: Floats) -> None:
     """Add each row's outer product to its cell: out[:, code, :] += left[:, row] right[:, row]'."""
-    for a in range(left.shape[0]):
-        for b in range(right.shape[0]):
+    width = len(right)
+    for a in range(len(left)):
+        for start in range(0, width, 2):  # two at a time halves the trips to a distant cell
+            b, following = np.uint32(start), np.uint32(start + 1)
             for row in range(codes.size):
-                out[a, np.uint32(codes[row]), b] += left[a, row] * right[b, row]
+                cell, value = np.uint32(codes[row]), left[a, row]
+                out[a, cell, b] += value * right[b, row]
+                if following < width:
+                    out[a, cell, following] += value * right[following, row]

@@ -26,7 +26,9 @@ class Frame:
         reasons = {f"{name!r} is missing": gaps(column) for name, column in columns.items()}
         if weights is not None and isinstance(values := columns[weights], np.ndarray):
             reasons[f"the weight {weights!r} is zero"] = values == 0
-        dropped = {reason: int(rows.sum()) for reason, rows in reasons.items() if rows.any()}
+        dropped = {
+            reason: int(rows.sum()) for reason, rows in reasons.items() if np.count_nonzero(rows)
+        }
         if not dropped:
             return cls(dict(columns), np.ones(length, bool), {})
         used = ~np.logical_or.reduce([reasons[reason] for reason in dropped])

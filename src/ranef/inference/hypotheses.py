@@ -1,5 +1,7 @@
 """The linear hypotheses that test a whole term: rows L, for L beta = 0."""
 
+import math
+
 import numpy as np
 from scipy.linalg import null_space, orth
 
@@ -37,10 +39,14 @@ def type_three(term: CodedTerm, fixed: Columns, basis: Basis) -> Floats:
     Where empty cells leave some contrasts undefined, a term that no other contains is tested on
     the rest. A term that another contains gets no rows: its averages do not exist.
     """
-    present = _present(fixed, basis)
-    if term not in present:
+    if not basis.kept[term.span].any():
         return np.zeros((0, fixed.width))
-    cells = np.hstack([_cell_means(term, other) * (other in present) for other in fixed.terms])
+    covariates = _covariates(term)
+    present = _present(fixed, basis)
+    cells = np.zeros((math.prod(len(_coding(part)) for part in term.parts), fixed.width))
+    for other in present:
+        if _covariates(other) == covariates:
+            cells[:, other.span] = _cell_means(term, other)
     lower = [cells[:, o.span] for o in present if _contains(term, o) and o is not term]
     rows = null_space(np.hstack(lower).T).T @ cells if lower else cells
     if not basis.null.size:
@@ -62,7 +68,8 @@ def _contains(outer: CodedTerm, inner: CodedTerm) -> bool:
 
 def _present(fixed: Columns, basis: Basis) -> list[CodedTerm]:
     """A term whose columns were all dropped counts as never written."""
-    return [term for term in fixed.terms if basis.kept[term.span].any()]
+    kept = basis.kept.tolist()
+    return [term for term in fixed.terms if any(kept[term.span])]
 
 
 def _in_present_terms(fixed: Columns, basis: Basis) -> Mask:
@@ -85,9 +92,6 @@ def _cell_means(term: CodedTerm, other: CodedTerm) -> Floats:
     """What `other`'s coefficients add to each of `term`'s cells (or slopes, with covariates)."""
     own = {part.variable: part for part in term.parts}
     theirs = {part.variable: part for part in other.parts}
-    if _covariates(term) != _covariates(other):
-        size = int(np.prod([len(_coding(part)) for part in term.parts]))
-        return np.zeros((size, other.stop - other.start))
     # Terms list their variables in one order, so that Kronecker products line up.
     pieces = [
         _coding(part) if variable in own else _coding(part).mean(0, keepdims=True)

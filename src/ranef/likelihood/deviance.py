@@ -58,17 +58,19 @@ class Deviance:
 
     def __init__(self, problem: Problem, point: Floats) -> None:
         self.problem, self.point = problem, point
+        # numpy makes the large arrays, because it asks the system for large pages.
         length = problem.pattern.length
-        self.factor = np.zeros(length)
-        arguments = (problem, point, self.factor, np.zeros(length))
+        self.factor, self.whitened = np.zeros(length), np.empty(problem.sums.zt.shape)
+        """The system's factor, and M Lambda' Z'T inv(L'), which ends with modes / sqrt(rss)."""
+        arguments = (problem, point, self.factor, np.zeros(length), self.whitened)
         long = length > LONG_EVALUATION
         found = interruptibly(_evaluate, *arguments) if long else _evaluate(*arguments)
-        (self.value, self.precision, self.gradient, self.metric), roots, solution, moments = found
+        (self.value, self.precision, self.gradient, self.metric), roots, inverses, moments = found
         self.noise = 20 * self.precision * problem.rows
         self.variances, self.root, self.unroot = roots
         """G's eigenvalues, Lambda, and inv(Lambda'), which turns M Lambda' Z'v into Z' inv(V) v."""
-        self.unwhiten, self.whitened, self.inverse = solution
-        """inv(L); M Lambda' Z'T inv(L'), whose last column is the modes over sqrt(rss); and M."""
+        self.unwhiten, self.inverse = inverses
+        """inv(L), and M's entries."""
         self.expected, self.observed = moments
         """The level sums of w w' / sigma^2, where w = Z' inv(V) residual, as points."""
 
@@ -80,7 +82,7 @@ class Deviance:
         step that is exact for balanced data.
         """
         expected, df = self.expected, self.problem.df
-        moments = expected, self.observed + 1e-12 * expected
+        moments = expected, self.observed + 1e-12 * expected  # few levels leave w degenerate
         roots = self.root, self.unroot
         information = _average_information(
             self.problem, self.factor, self.whitened, *roots, *moments
@@ -93,18 +95,18 @@ class Deviance:
 
 @kernel
 def _evaluate(
-    problem: Problem, point: Floats, factor: Floats, room: Floats
+    problem: Problem, point: Floats, factor: Floats, room: Floats, whitened: Floats
 ) -> tuple[
     tuple[float, float, Floats, Floats],
     tuple[Floats, Floats, Floats],
-    tuple[Floats, Floats, Floats],
+    tuple[Floats, Floats],
     tuple[Floats, Floats],
 ]:
     tables, cone, pattern, (zz, zt, tt), rows, df, levels = problem
     variances, root, unroot = _roots(cone, point)
     entries = levelwise.congruence(tables, root, zz)
     value = system.factorise(pattern, entries, factor)
-    whitened = levelwise.transform(tables, root, np.int64(T), zt)
+    levelwise.transform(tables, root, np.int64(T), zt, whitened)
     system.solve_forward(pattern, factor, whitened)
     rank = len(tt) - 1
     gram = part(tt, 0, rank + 1, 0, rank + 1)
@@ -133,7 +135,7 @@ def _evaluate(
         metric[i] = expected[i] / math.sqrt(levels[cone.rows[i]])
         loss = max(loss, variances[cone.rows[i]] * rows / levels[cone.rows[i]])
     summary = value, EPSILON * loss, gradient, to_matrix(cone, metric)
-    return summary, (variances, root, unroot), (unwhiten, whitened, inverse), (expected, observed)
+    return summary, (variances, root, unroot), (unwhiten, inverse), (expected, observed)
 
 
 @helper
@@ -165,7 +167,8 @@ def _average_information(
     colour = product(moments, N, inverse_cholesky(moments), T)
     match = product(colour, N, inverse_cholesky(to_matrix(cone, observed)), N)
     modes = part(whitened, 0, len(whitened), rank, 1)
-    w = levelwise.transform(tables, product(match, N, unroot, N), plain, modes)
+    w = np.empty(modes.shape)
+    levelwise.transform(tables, product(match, N, unroot, N), plain, modes, w)
     directions = np.zeros((len(w), cone.size))
     for i in range(cone.size):
         a, levels = levelwise.effects_of_column(tables, cone.rows[i])
@@ -175,10 +178,11 @@ def _average_information(
             directions[a + level, i] = scale * w[b + level, 0]
             directions[b + level, i] = scale * w[a + level, 0]
     spread = levelwise.multiply(tables, sums.zz, directions)
-    solved = levelwise.transform(tables, root, transposed, spread)
+    solved, spherical = np.empty(spread.shape), spread  # spread is read before it is reused
+    levelwise.transform(tables, root, transposed, spread, solved)
     system.solve_forward(pattern, factor, solved)
     system.solve_backward(pattern, factor, solved)
-    spherical = levelwise.transform(tables, unroot, transposed, directions)
+    levelwise.transform(tables, unroot, transposed, directions, spherical)
     information, fixed = product(spherical, T, solved, N), product(whitened, T, spherical, N)[:rank]
     gemm(-1.0, fixed, T, fixed, N, 1.0, information)
     return information

@@ -62,7 +62,8 @@ def _unexplained(tables: Tables, cone: Cone, zt: Floats, rows: int) -> Floats:
     left = np.zeros((cone.order, cone.order))
     for a in range(cone.order):
         left[a, a] = 1.0
-    add_level_products(tables, -1 / rows, part(zt, 0, len(zt), 0, zt.shape[1] - 1), left)
+    add_level_products(tables, -1 / rows, zt, left)
+    add_level_products(tables, 1 / rows, part(zt, 0, len(zt), zt.shape[1] - 1, 1), left)
     return to_point(cone, left)
 
 

@@ -60,12 +60,12 @@ class Chart(NamedTuple):
 
     @classmethod
     def at(cls, cone: Cone, state: Evaluation) -> "Chart":
-        root = cholesky(state.metric)
-        up, axes = np.ascontiguousarray(root.T), np.ascontiguousarray(invert_lower(root).T)
+        root = cholesky(state.metric)  # in Fortran order, so its transpose suits a kernel
+        up, axes = root.T, invert_lower(root).T
         return cls(kronecker(cone, axes, axes), kronecker(cone, up, up))
 
     def pull(self, hessian: Floats) -> Floats:
-        return self.to_point.T @ hessian @ self.to_point
+        return np.asarray(self.to_point.T.dot(hessian).dot(self.to_point))
 
 
 class Descent(NamedTuple, Generic[State]):
@@ -76,6 +76,7 @@ class Descent(NamedTuple, Generic[State]):
 
 class _Step(NamedTuple):
     target: Floats
+    rank: int
     decrement: float
     """Twice the fall that the model promises."""
     stiffness: float
@@ -88,15 +89,16 @@ def minimise(
     """Descend until the Newton decrement is below `tolerance`."""
     chart = Chart.at(cone, state)
     hessian, damping, taken = chart.pull(state.curvature()), LEAST_DAMPING, 0
+    identity = np.eye(cone.size)
     for _ in range(MAX_STEPS):
-        step = _model_step(cone, state, chart, hessian + damping * np.eye(cone.size))
+        step = _model_step(cone, state, chart, hessian + damping * identity)
         if step is None:
             damping = max(4 * damping, 1e-3)
             continue
         settled = (
             step.decrement < max(tolerance, state.noise * state.precision) / (1 + damping) ** 2
         )
-        if settled and _rank(spectrum(cone, step.target)[0]) >= _rank(state.variances):
+        if settled and step.rank >= _rank(state.variances):
             return Descent(state, True, taken)
         trial = evaluate(step.target)
         fall = 2 * (state.value - trial.value + state.noise)
@@ -123,7 +125,7 @@ def measure_hessian(
 ) -> Floats:
     """Forward differences of the exact gradient, in directions v v' that cannot leave the cone."""
     chart = Chart.at(cone, state)
-    size = math.sqrt(state.precision) * (1 + np.abs(chart.from_point.dot(state.point)).max())
+    size = math.sqrt(state.precision) * (1 + max(chart.from_point.dot(state.point).tolist()))
     steps = size * cone.spanning_rays().dot(chart.to_point.T)
     changes = np.array([evaluate(state.point + step).gradient for step in steps]) - state.gradient
     hessian = solve(steps, changes)
@@ -134,13 +136,15 @@ def _model_step(cone: Cone, state: Evaluation, chart: Chart, hessian: Floats) ->
     gradient = state.gradient.dot(chart.to_point)
     if (move := solve_positive(hessian, -gradient)) is not None:
         target = state.point + chart.to_point.dot(move)
-    if move is None or min(spectrum(cone, target)[0]) <= 0:
+        rank = _rank(spectrum(cone, target)[0])
+    if move is None or rank < cone.order:
         origin = chart.from_point.dot(state.point)
         if (best := minimise_quadratic(cone, origin, gradient, hessian)) is None:
             return None
         move, target = best - origin, chart.to_point.dot(best)
+        rank = _rank(spectrum(cone, target)[0])
     decrement = -float((2 * gradient + hessian.dot(move)).dot(move))
-    return _Step(target, decrement, decrement / (float(move.dot(move)) + 1e-300))
+    return _Step(target, rank, decrement, decrement / (float(move.dot(move)) + 1e-300))
 
 
 def _secant(hessian: Floats, step: Floats, change: Floats) -> Floats:

@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ranef.algebra.basis import Basis, basis_from_factor, basis_from_gram, triangular_factor
-from ranef.algebra.blas import T
+from ranef.algebra.blas import T, add_gram
 from ranef.algebra.cone import Cone, to_matrix, to_point
+from ranef.algebra.dense import times
 from ranef.algebra.layout import Layout
 from ranef.algebra.levelwise import add_products, congruence, transform
 from ranef.design.design import Design
@@ -59,7 +60,8 @@ def cross_products(design: Design, response: Floats) -> Products:
         groups = basis_from_gram(group_gram / design.rows.length) if layout.size else None
     if fixed is not None and groups is not None:
         right, left = fixed.transform, np.ascontiguousarray(groups.transform)
-        zt = transform(layout.tables, left, T, sums.zt.dot(right))
+        zt = sums.zt
+        transform(layout.tables, left, T, times(zt, right), zt)
         sums = Sums(congruence(layout.tables, left, sums.zz), zt, right.T.dot(sums.tt).dot(right))
         return Products(layout, cone, sums, fixed, left)
 
@@ -148,9 +150,8 @@ class _Reader:
         for chunk in design.chunks(start, stop):
             t, z = self._fixed(chunk), self._groups(chunk)
             if bases is not None:
-                t, z = bases[0].T @ t, bases[1].T @ z
-            thin = width < 7 and t.size > 10_000  # BLAS does these faster a row at a time
-            tt += [t.dot(row) for row in t] if thin else t.dot(t.T)
+                t, z = times(bases[0].T, t), times(bases[1].T, z)
+            add_gram(t, tt)
             for group, codes in zip(layout.groups, design.rows.codes, strict=True):
                 out = zt[group.effects].reshape(group.width, -1, width)
                 add_products(codes[chunk], z[group.columns], t, out)

@@ -12,7 +12,7 @@ import numpy as np
 
 from ranef.algebra.blas import N
 from ranef.algebra.cone import kronecker, spectrum, to_matrix
-from ranef.algebra.dense import eigen
+from ranef.algebra.dense import eigen, times
 from ranef.algebra.layout import Layout
 from ranef.algebra.levelwise import transform
 from ranef.likelihood.deviance import Deviance
@@ -52,14 +52,15 @@ class Satterthwaite:
     def _slopes(self) -> Floats:
         """The derivatives in G's entries of the whitened coefficients' covariance: (m, p, p)."""
         state, cone = self._state, self._state.problem.cone
-        pulled = transform(state.problem.tables, state.unroot, N, state.whitened)  # Z' inv(V) T
+        pulled = np.empty_like(state.whitened)  # Z' inv(V) T, whitened
+        transform(state.problem.tables, state.unroot, N, state.whitened, pulled)
         kinds = [
             pulled[start : start + group.levels]
             for group in self._layout.groups
             for start in range(group.effects.start, group.effects.stop, group.levels)
         ]
         entries = zip(cone.rows.tolist(), cone.columns.tolist(), strict=True)
-        return np.array([kinds[a].T.dot(kinds[b]) for a, b in entries])[:, :-1, :-1]
+        return np.array([times(kinds[a].T, kinds[b]) for a, b in entries])[:, :-1, :-1]
 
     @cached_property
     def _spread(self) -> Floats:

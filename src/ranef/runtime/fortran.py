@@ -11,8 +11,9 @@ from numba.extending import get_cython_function_address, intrinsic
 def routine(library: str, name: str) -> Any:
     """The routine `name` of "blas" or "lapack", as a function of one tuple of its arguments.
 
-    Fortran takes everything by address. Arrays pass their data; floats, whole numbers and letters
-    (see `letter`) pass a copy. A LAPACK routine's last argument, info, is the return value instead.
+    Fortran takes everything by address. An array passes its data, and (array, n) its data from
+    item n on. Floats, whole numbers and letters (see `letter`) pass a copy. A LAPACK routine's last
+    argument, info, is the return value instead.
     """
     symbol = f"ranef_{name}"
     binding.add_symbol(symbol, get_cython_function_address(f"scipy.linalg.cython_{library}", name))
@@ -39,6 +40,9 @@ def letter(option: str) -> int:
 
 
 def _address(context: Any, builder: Any, kind: Any, value: Any) -> Any:
+    if isinstance(kind, types.BaseTuple):
+        array, offset = cgutils.unpack_tuple(builder, value)
+        return builder.gep(_address(context, builder, kind[0], array), [offset])
     if isinstance(kind, types.Array):
         return context.make_array(kind)(context, builder, value).data
     stored = types.float64 if isinstance(kind, types.Float) else types.int32

@@ -10,11 +10,15 @@ from typing import Any, Literal, Self
 import numpy as np
 import pandas as pd
 
-from ranef.runtime.arrays import Codes, Floats, Integers
+from ranef.runtime.arrays import Codes, Floats, Integers, Mask
+from ranef.runtime.jit import kernel
 
 Kind = Literal["text", "category", "logical", "date", "number"]
 """Only a category's levels come in an order that the user chose. A number column is stored as
 codes only where float64 would lose digits, as with long ids that have gaps."""
+
+_DIGITS = re.compile(r"([0-9]+)")
+_NUMBER = re.compile(r"[-+]?[0-9]*\.?[0-9]+")
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +35,10 @@ class Factor:
         return [spell(level) for level in self.levels.tolist()]
 
     @cached_property
+    def by_label(self) -> "pd.Index[Any]":
+        return pd.Index(np.array(self.labels, object), dtype=object)
+
+    @cached_property
     def values(self) -> Floats:
         """The levels as numbers, NaN where one does not read as a number."""
         return np.asarray(pd.to_numeric(self.labels, errors="coerce"), dtype=float)
@@ -43,7 +51,8 @@ class Factor:
 
     def without_unused(self) -> Self:
         """Drop the levels that no row has. No code may be missing."""
-        seen = np.bincount(self.codes, minlength=len(self.levels))
+        seen = np.zeros(len(self.levels), bool)
+        _mark(self.codes, seen)
         return self if seen.all() else self.keep(np.flatnonzero(seen))
 
     def order(self, natural: bool = False) -> Integers:
@@ -55,23 +64,30 @@ class Factor:
             return np.arange(len(self.levels))
         if self.kind != "text":
             return np.asarray(self.levels.argsort())
-        key = _natural_key if natural else _alphabetical_key
-        order = np.array(sorted(range(len(self.labels)), key=lambda i: key(self.labels[i])))
-        numbers = self.values[order]
-        return order if np.isnan(numbers).any() else order[np.argsort(numbers, kind="stable")]
+        keys = list(map(_natural_key if natural else _alphabetical_key, self.labels))
+        order = np.array(sorted(range(len(keys)), key=keys.__getitem__), np.int64)
+        if not all(map(_NUMBER.fullmatch, self.labels)):
+            return order
+        return order[np.argsort(self.values[order], kind="stable")]
 
     def positions_in(self, fitted: "Factor") -> Codes:
         """Where each of these levels stands among those of `fitted`, or -1.
 
         Labels decide. If either side holds numbers, 7 also finds a lone "007" or "7.0".
         """
-        found = pd.Index(fitted.labels).get_indexer(pd.Index(self.labels))
+        found = fitted.by_label.get_indexer(self.by_label)
         if (found < 0).any() and any(f.levels.dtype.kind in "iuf" for f in (self, fitted)):
             values = pd.Index(fitted.values)
             exact = np.flatnonzero(~values.duplicated(keep=False) & (np.abs(fitted.values) < 2**53))
             by_value = np.append(exact, -1)[values[exact].get_indexer(pd.Index(self.values))]
             found = np.where(found < 0, by_value, found)
         return found.astype(np.int32)
+
+
+@kernel
+def _mark(codes: Codes, seen: Mask) -> None:
+    for code in codes:
+        seen[code] = True
 
 
 def spell(value: object) -> str:
@@ -89,10 +105,11 @@ def from_labels(codes: Codes, labels: Sequence[str], kind: Kind) -> Factor:
     return Factor(np.append(merged, -1).astype(np.int32)[codes], pd.Index(levels), kind)
 
 
-def _alphabetical_key(label: str) -> tuple[Any, ...]:
-    return unicodedata.normalize("NFD", label).casefold(), label.swapcase()
+def _alphabetical_key(label: str) -> str:
+    return f"{unicodedata.normalize('NFD', label).casefold()}\0{label.swapcase()}"
 
 
-def _natural_key(label: str) -> tuple[Any, ...]:
-    padded = re.sub(r"[0-9]+", lambda digits: digits[0].zfill(24), label)
-    return (*_alphabetical_key(padded), label)
+def _natural_key(label: str) -> str:
+    pieces = _DIGITS.split(label)
+    pieces[1::2] = [digits.zfill(24) for digits in pieces[1::2]]
+    return f"{_alphabetical_key(''.join(pieces))}\0{label}"
