@@ -19,11 +19,10 @@ def test_random_designs_reach_the_optimum(seed):
 
 @pytest.mark.parametrize("seed", range(14))
 def test_satterthwaite_df_inside_and_on_the_boundary(seed):
-    case = random_case(seed)
+    case = random_case(seed, awkward_units=False)  # second differences cannot bear them
     fit = case.fit()
-    # Second differences of a dense likelihood on badly scaled data are good to about 1%.
     expected = case.dense.satterthwaite(*case.dense.estimates_of(fit))
-    assert fit.coefficients()["df"].tolist() == approx(expected, rel=0.02)
+    assert fit.coefficients()["df"].tolist() == approx(expected, rel=5e-3)
 
 
 def test_a_small_outlying_group_does_not_trap_the_search():

@@ -33,7 +33,7 @@ class Case:
             return ranef.fit(self.formula, self.data, **self.options)
 
 
-def random_case(seed):
+def random_case(seed, awkward_units=True):
     random = np.random.default_rng(seed)
     rows = int(random.integers(60, 200))
     groups = _group_codes(random, STRUCTURES[seed % len(STRUCTURES)], rows)
@@ -44,7 +44,7 @@ def random_case(seed):
     plain = {"x": random.normal(size=rows), "u": random.uniform(-1, 1, rows)}
     for name, values in plain.items():
         unit, origin = (10 ** random.uniform(-5, 5), random.choice([0, 3, 300]))
-        data[name] = (values + origin) * unit if random.random() < 0.5 else values
+        data[name] = (values + origin) * unit if random.random() < 0.5 * awkward_units else values
     dummies = {f"f[{level}]": (data["f"] == level).to_numpy(float) for level in "qr"}
     columns = {"Intercept": np.ones(rows), "x": data["x"], "u": data["u"]} | dummies
     plain |= {"Intercept": np.ones(rows)} | dummies
@@ -61,7 +61,7 @@ def random_case(seed):
         bars.append(f"({' + '.join(['1', *slopes])} {'|' if correlated else '||'} {group})")
         for block in [names] if correlated else [[name] for name in names]:
             terms.append(Term(group, block, np.column_stack([columns[n] for n in block]), codes))
-    data["y"] = (y + random.choice([0, 1e4])) * 10 ** random.uniform(-4, 4)
+    data["y"] = (y + random.choice([0, 1e4 * awkward_units])) * 10 ** random.uniform(-4, 4)
     data["w"] = weights
     options = {"method": random.choice(["REML", "ML"]).item(), "weights": "w"}
     x = np.column_stack(list(columns.values()))

@@ -9,8 +9,6 @@ from ranef.runtime.arrays import Floats
 from ranef.runtime.fortran import letter, routine
 from ranef.runtime.jit import helper, kernel
 
-Option = int | np.int64
-"""A kernel that calls another widens a constant to int64, or numba would compile it anew."""
 N, T = letter("N"), letter("T")
 """An operand as it is, or transposed."""
 LOWER, UPPER, LEFT, RIGHT, VECTORS = map(letter, "LULRV")
@@ -25,7 +23,7 @@ dpotrf, dpotri, dsyev, dtrtri = (
 
 @helper
 def gemm(
-    scale: float, a: Floats, op_a: Option, b: Floats, op_b: Option, keep: float, out: Floats
+    scale: float, a: Floats, op_a: int, b: Floats, op_b: int, keep: float, out: Floats
 ) -> None:
     """out <- scale op(a) op(b) + keep out."""
     rows, columns = out.shape
@@ -69,7 +67,7 @@ def _strip(length: int, work: int) -> int:
 
 
 @helper
-def product(a: Floats, op_a: Option, b: Floats, op_b: Option) -> Floats:
+def product(a: Floats, op_a: int, b: Floats, op_b: int) -> Floats:
     """op(a) op(b)."""
     rows = a.shape[0] if op_a == N else a.shape[1]
     out = np.empty((rows, b.shape[1] if op_b == N else b.shape[0]))

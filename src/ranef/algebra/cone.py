@@ -47,7 +47,7 @@ class Cone(NamedTuple):
     def spanning_rays(self) -> Floats:
         """As rows, `size` independent points of the cone: v v', for v of one or two ones."""
         entries = list(zip(self.rows.tolist(), self.columns.tolist(), strict=True))
-        return np.array([[c in v and d in v for c, d in entries] for v in entries]) * self.weights
+        return np.where([[c in v and d in v for c, d in entries] for v in entries], self.weights, 0)
 
     def project(self, point: Floats) -> tuple[Floats, Floats]:
         """The nearest point of the cone, and that map's Jacobian (Sun and Sun 2002)."""

@@ -15,14 +15,14 @@ def times(left: Floats, right: Floats) -> Floats:
     if not (left.size and right.size):
         return left @ right
     if left.flags.c_contiguous:
-        return blas.dgemm(1.0, right.T, left.T).T
-    return blas.dgemm(1.0, right.T, left, trans_b=1).T
+        return np.transpose(blas.dgemm(1.0, right.T, left.T))
+    return np.transpose(blas.dgemm(1.0, right.T, left, trans_b=1))
 
 
 def cholesky(matrix: Floats) -> Floats:
     """The lower factor, or all NaN if the matrix is not positive definite."""
     factor, failure = lapack.dpotrf(matrix, lower=1)
-    return np.full_like(factor, np.nan) if failure else factor
+    return np.full(factor.shape, np.nan) if failure else np.asarray(factor)
 
 
 def invert_lower(factor: Floats) -> Floats:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ranef.algebra.blas import N, Option, T, add_block, gemm, part, product
+from ranef.algebra.blas import N, T, add_block, gemm, part, product
 from ranef.runtime.arrays import Codes, Floats, Indices, Integers
 from ranef.runtime.jit import helper, kernel
 
@@ -43,7 +43,7 @@ def _own_block(tables: Tables, factor: int, small: Floats) -> Floats:
 
 
 @kernel
-def transform(tables: Tables, small: Floats, op: Option, vectors: Floats, out: Floats) -> None:
+def transform(tables: Tables, small: Floats, op: int, vectors: Floats, out: Floats) -> None:
     """Write to `out` each level's effects times its factor's block of op(small)."""
     for factor in range(len(tables.groups)):
         own, source = _own_block(tables, factor, small), _of_factor(tables, factor, vectors)

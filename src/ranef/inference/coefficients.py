@@ -11,6 +11,7 @@ from ranef.design.design import Design
 from ranef.inference.intervals import half_width
 from ranef.likelihood.estimate import Estimate
 
+TEXT = pd.StringDtype(na_value=np.nan)
 COLUMNS = pd.Index(
     ["term", "estimate", "std_error", "statistic", "df", "p_value", "conf_low", "conf_high"]
 )
@@ -24,7 +25,7 @@ def coefficient_table(design: Design, estimate: Estimate, level: float) -> pd.Da
     statistic, margin = beta / std_error, half_width(std_error, level, df)
     p_value = 2 * special.stdtr(df, -np.abs(statistic))
     numbers = np.array([beta, std_error, statistic, df, p_value, beta - margin, beta + margin])
-    terms = pd.array(list(compress(design.fixed.names, kept)), dtype="str")
+    terms = pd.array(list(compress(design.fixed.names, kept)), dtype=TEXT)
     # pandas' usual constructor would take a tenth of a small model's whole time.
     blocks = [(terms, np.arange(1)), (numbers, np.arange(1, len(COLUMNS)))]
     table: pd.DataFrame = create_dataframe_from_blocks(

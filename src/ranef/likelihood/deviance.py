@@ -82,7 +82,7 @@ class Deviance:
         step that is exact for balanced data.
         """
         expected, df = self.expected, self.problem.df
-        moments = expected, self.observed + 1e-12 * expected  # few levels leave w degenerate
+        moments = expected, self.observed
         roots = self.root, self.unroot
         information = _average_information(
             self.problem, self.factor, self.whitened, *roots, *moments
@@ -106,7 +106,7 @@ def _evaluate(
     variances, root, unroot = _roots(cone, point)
     entries = levelwise.congruence(tables, root, zz)
     value = system.factorise(pattern, entries, factor)
-    levelwise.transform(tables, root, np.int64(T), zt, whitened)
+    levelwise.transform(tables, root, T, zt, whitened)
     system.solve_forward(pattern, factor, whitened)
     rank = len(tt) - 1
     gram = part(tt, 0, rank + 1, 0, rank + 1)
@@ -162,13 +162,16 @@ def _average_information(
 ) -> Floats:
     """W' Z'PZ W / sigma^2, where column i of W is dG/di w, and w has the expected moments."""
     tables, cone, pattern, sums, _, df, _ = problem
-    plain, transposed, rank = np.int64(N), np.int64(T), whitened.shape[1] - 1
+    rank = whitened.shape[1] - 1
     moments = to_matrix(cone, expected)
     colour = product(moments, N, inverse_cholesky(moments), T)
-    match = product(colour, N, inverse_cholesky(to_matrix(cone, observed)), N)
+    found = to_matrix(cone, observed)
+    for a in range(cone.order):  # few levels leave w degenerate
+        found[a, a] += 1e-12 * (found[a, a] + moments[a, a])
+    match = product(colour, N, inverse_cholesky(found), N)
     modes = part(whitened, 0, len(whitened), rank, 1)
     w = np.empty(modes.shape)
-    levelwise.transform(tables, product(match, N, unroot, N), plain, modes, w)
+    levelwise.transform(tables, product(match, N, unroot, N), N, modes, w)
     directions = np.zeros((len(w), cone.size))
     for i in range(cone.size):
         a, levels = levelwise.effects_of_column(tables, cone.rows[i])
@@ -179,10 +182,10 @@ def _average_information(
             directions[b + level, i] = scale * w[a + level, 0]
     spread = levelwise.multiply(tables, sums.zz, directions)
     solved, spherical = np.empty(spread.shape), spread  # spread is read before it is reused
-    levelwise.transform(tables, root, transposed, spread, solved)
+    levelwise.transform(tables, root, T, spread, solved)
     system.solve_forward(pattern, factor, solved)
     system.solve_backward(pattern, factor, solved)
-    levelwise.transform(tables, unroot, transposed, directions, spherical)
+    levelwise.transform(tables, unroot, T, directions, spherical)
     information, fixed = product(spherical, T, solved, N), product(whitened, T, spherical, N)[:rank]
     gemm(-1.0, fixed, T, fixed, N, 1.0, information)
     return information

@@ -10,9 +10,9 @@ from ranef.algebra.dense import eigen
 from ranef.algebra.levelwise import Tables, add_level_products
 from ranef.design.design import Design
 from ranef.errors import DataError, counted
-from ranef.likelihood.products import Products
+from ranef.likelihood.products import Products, Sums
 from ranef.runtime.arrays import Floats
-from ranef.runtime.jit import kernel
+from ranef.runtime.jit import helper, kernel
 
 DEPENDENT = 1e-11
 
@@ -32,7 +32,7 @@ def check_identifiable(design: Design, products: Products) -> list[str]:
             "told from the residual's. Group by a column that repeats, such as the subject; "
             "the group goes after the bar, as in (x | subject)."
         )
-    left = spectrum(cone, _unexplained(tables, cone, products.sums.zt, rows))[0]
+    left, cosines = _diagnose(tables, cone, products.sums, rows)
     if min(left) < 1e-10:
         name = owners[int(left.argmin())].name
         raise DataError(
@@ -40,7 +40,7 @@ def check_identifiable(design: Design, products: Products) -> list[str]:
             f"so nothing is left to estimate a variance from. Keep {name!r}, or whatever "
             "identifies its levels, either in the fixed part or in the group term."
         )
-    values, vectors = eigen(_variance_cosines(tables, cone, products.sums.zz, rows))
+    values, vectors = eigen(cosines)
     if values[0] > DEPENDENT:
         return []
     *involved, residual = np.square(vectors[:, values <= DEPENDENT]).sum(1) > 1e-6
@@ -57,17 +57,20 @@ def check_identifiable(design: Design, products: Products) -> list[str]:
 
 
 @kernel
-def _unexplained(tables: Tables, cone: Cone, zt: Floats, rows: int) -> Floats:
-    """The level sums of Z'(I - X X')Z / rows, as a point. In standard form Z'Z sums to rows I."""
-    left = np.zeros((cone.order, cone.order))
+def _diagnose(tables: Tables, cone: Cone, sums: Sums, rows: int) -> tuple[Floats, Floats]:
+    """The share of each group effect that X leaves unexplained, and the variances' cosines.
+
+    The shares are eigenvalues of the level sums of Z'(I - X X')Z / rows, where those of Z'Z are 1.
+    """
+    left, zt = np.zeros((cone.order, cone.order)), sums.zt
     for a in range(cone.order):
         left[a, a] = 1.0
     add_level_products(tables, -1 / rows, zt, left)
     add_level_products(tables, 1 / rows, part(zt, 0, len(zt), zt.shape[1] - 1, 1), left)
-    return to_point(cone, left)
+    return spectrum(cone, to_point(cone, left))[0], _variance_cosines(tables, cone, sums.zz, rows)
 
 
-@kernel
+@helper
 def _variance_cosines(tables: Tables, cone: Cone, zz: Floats, rows: int) -> Floats:
     """tr(V_i V_j) scaled to a unit diagonal, for the derivatives V_i of the response's covariance.
 

@@ -30,7 +30,7 @@ DIRECT_STEPS = 3
 def fit_linear(design: Design, response: Floats, method: str) -> Estimate:
     products = cross_products(design, response)
     tangled = check_identifiable(design, products)
-    state, converged, _ = _search(_problem(design, products, method))
+    state, converged, _ = _search(_problem(design, products, method), _uneven(products))
     if not state.precision <= WORST_PRECISION:
         groups = listing([grouping.name for grouping in design.groupings], last="or")
         raise DataError(
@@ -68,7 +68,17 @@ def _problem(design: Design, products: Products, method: str) -> Problem:
     return Problem(layout.tables, products.cone, pattern, products.sums, rows, df, levels)
 
 
-def _search(problem: Problem) -> Descent[Deviance]:
+def _uneven(products: Products) -> list[bool]:
+    """For each column of G, whether its factor has few levels, of unequal information."""
+    flags = []
+    for number, group in enumerate(products.layout.groups):
+        blocks = products.layout.pairs[number, number].blocks(products.sums.zz)
+        uneven = group.levels <= FEW_LEVELS and np.count_nonzero(blocks != blocks[:, :1]) > 0
+        flags += [bool(uneven)] * group.width
+    return flags
+
+
+def _search(problem: Problem, uneven: list[bool]) -> Descent[Deviance]:
     """Find the best optimum.
 
     Unbalanced data with few levels can have several: a small group that stands far out is either
@@ -76,7 +86,7 @@ def _search(problem: Problem) -> Descent[Deviance]:
     the second is far likelier, so such factors start from above. Unless that leads straight to an
     inner optimum, a small model is tried from other starts too.
     """
-    cone, levels = problem.cone, problem.levels.tolist()
+    cone = problem.cone
     if not cone.size:
         return Descent(Deviance(problem, np.empty(0)), converged=True, steps=0)
     # Small data get more digits, since their standard errors are wide and their steps cheap.
@@ -85,14 +95,12 @@ def _search(problem: Problem) -> Descent[Deviance]:
         evaluate = progress.counting(Deviance, problem)
 
         def descend(start: float) -> Descent[Deviance]:
-            first = [
-                min(start, 1e8 * n / problem.rows) if n <= FEW_LEVELS else START for n in levels
-            ]
+            first = [min(start, 1e9 / problem.rows) if moves else START for moves in uneven]
             return minimise(cone, evaluate, evaluate(to_point(cone, np.diag(first))), tolerance)
 
         best = descend(HIGH_START)
         direct = best.steps <= DIRECT_STEPS and min(best.state.variances) > 0
-        if not direct and min(levels) <= FEW_LEVELS and sum(levels) <= FEW_EFFECTS:
+        if not direct and any(uneven) and problem.pattern.order.size <= FEW_EFFECTS:
             for other in map(descend, RESTARTS):
                 tie = 1e-6 if best.converged or not other.converged else -1e-3
                 best = other if other.state.value < best.state.value - tie else best
@@ -121,13 +129,14 @@ def _estimate(
     if design.rows.weights is not None:
         deviance -= np.log(design.rows.weights).sum()
 
-    degenerate = state.variances <= 0
+    degenerate, covariance = state.variances <= 0, to_matrix(products.cone, state.point)
+    state.point = to_point(products.cone, covariance)  # to the last bit, as a saved model has it
     return Estimate(
         method=method,
         loglik=-float(deviance) / 2,
         parameter_count=transform.shape[1] + products.cone.size,
         sigma=sigma,
-        optimum=Optimum(products.group_basis, to_matrix(products.cone, state.point), converged),
+        optimum=Optimum(products.group_basis, covariance, converged),
         beta=-length * whiten[:-1, -1],
         beta_root=sigma * whiten[:-1, :-1],
         fixed_basis=Basis(transform[:-1, :-1], kept[:-1], null[:-1]),

@@ -23,7 +23,7 @@ NEAR = 1.0
 PATIENCE = 10
 """The Hessian is measured after this many steps."""
 AGAIN = 5
-LEAST_DAMPING = 1e-9
+LEAST_DAMPING, MOST_DAMPING = 1e-9, 1e12
 WORST_PRECISION = 1e-4
 
 
@@ -91,6 +91,8 @@ def minimise(
     hessian, damping, taken = chart.pull(state.curvature()), LEAST_DAMPING, 0
     identity = np.eye(cone.size)
     for _ in range(MAX_STEPS):
+        if not damping < MOST_DAMPING:
+            break
         step = _model_step(cone, state, chart, hessian + damping * identity)
         if step is None:
             damping = max(4 * damping, 1e-3)

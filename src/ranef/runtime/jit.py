@@ -9,7 +9,6 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import event
-from numba.extending import register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -22,12 +21,22 @@ def kernel(function: Function) -> Function:
     """Compile a function that Python calls."""
     # numba checks only the kernel's own file, but names the cache after the function.
     function.__qualname__ += f"_{_fingerprint():08x}"
-    return cast("Function", numba.njit(function, cache=True, nogil=True, **_OPTIONS))
+    return _dispatcher(function, cache=True, nogil=True)
 
 
 def helper(function: Function) -> Function:
     """Compile a function that only kernels call, as part of them."""
-    return cast("Function", register_jitable(**_OPTIONS)(function))
+    return _dispatcher(function, no_cpython_wrapper=True)
+
+
+def _dispatcher(function: Function, **options: bool) -> Function:
+    compiled = numba.njit(function, **_OPTIONS, **options)
+    if template := getattr(compiled, "get_call_template", None):  # absent if JIT is switched off
+        # Left alone, numba compiles a callee again for each constant that a kernel passes it.
+        compiled.get_call_template = lambda kinds, named: template(
+            tuple(map(numba.types.unliteral, kinds)), named
+        )
+    return cast("Function", compiled)
 
 
 @cache

@@ -36,7 +36,8 @@ class Factor:
 
     @cached_property
     def by_label(self) -> "pd.Index[Any]":
-        return pd.Index(np.array(self.labels, object), dtype=object)
+        index: pd.Index[Any] = pd.Index(np.array(self.labels, object), dtype=object)
+        return index
 
     @cached_property
     def values(self) -> Floats:
