@@ -103,7 +103,7 @@ def test_long_work_shows_progress_on_a_terminal(monkeypatch, capsys):
 def test_ctrl_c_does_not_wait_for_a_kernel():
     script = (
         "import threading; from ranef.runtime.threads import interruptibly\n"
-        "interruptibly(lambda: print('started', flush=True) or threading.Event().wait())"
+        "interruptibly(1e9, lambda: print('started', flush=True) or threading.Event().wait())"
     )
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     script = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n" + script

@@ -6,7 +6,7 @@ from pytest import approx
 from support.designs import random_case
 
 from ranef.algebra.cone import to_point
-from ranef.likelihood.deviance import Deviance
+from ranef.likelihood.linear.deviance import Deviance
 
 
 @pytest.mark.parametrize("seed", range(12))

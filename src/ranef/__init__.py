@@ -7,7 +7,7 @@ from ranef.errors import DataError, FormulaError, RanefError, RanefWarning
 
 if TYPE_CHECKING:
     from ranef import datasets
-    from ranef.api import fit, load
+    from ranef.api import compare, fit, load
     from ranef.results.fit import Fit
 
 __version__ = "0.1.0"
@@ -17,13 +17,14 @@ __all__ = [
     "FormulaError",
     "RanefError",
     "RanefWarning",
+    "compare",
     "datasets",
     "fit",
     "load",
 ]
 
 # pandas, SciPy and numba take a second to import, so they wait for the first use.
-_HOMES = {"fit": "ranef.api", "load": "ranef.api", "Fit": "ranef.results.fit"}
+_HOMES = dict.fromkeys(["compare", "fit", "load"], "ranef.api") | {"Fit": "ranef.results.fit"}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,17 +1,23 @@
 """The package's verbs."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from numbers import Integral
+from typing import Any, Literal
+
+import pandas as pd
 
 from ranef.design.checks import check_design
 from ranef.design.design import build_design, read_frame
-from ranef.errors import DataError, require_choice, warn
+from ranef.errors import RanefError, warn
 from ranef.families import find_family
 from ranef.formula.terms import read_formula
-from ranef.likelihood.linear import METHODS, fit_linear, restore_linear
+from ranef.inference.compare import comparison_table
+from ranef.likelihood.fitting import METHODS, choose_method, fit_model, restore_model
+from ranef.report.notes import cautions
 from ranef.results.archive import damaged, read_archive
 from ranef.results.fit import Fit
 from ranef.runtime.files import Location
+from ranef.runtime.memory import reporting_memory
 
 
 def fit(
@@ -22,6 +28,9 @@ def fit(
     link: str | None = None,
     weights: str | None = None,
     method: str | None = None,
+    quadrature: int | Literal["auto"] = "auto",
+    dispersion: str | None = None,
+    zero_inflation: str | None = None,
     levels: Mapping[str, Sequence[object]] | None = None,
 ) -> Fit:
     """Fit a mixed model by likelihood.
@@ -29,36 +38,66 @@ def fit(
     formula: lme4's language, such as "Reaction ~ Days + (Days | Subject)".
     data: a pandas or polars frame, an Arrow table, a dict of columns, or the path of a CSV or
         Parquet file. A row with a gap in any of the model's columns is left out.
-    weights: the name of a column of precisions: a row's residual variance is sigma^2 / weight.
-    method: "REML" (the default) or "ML".
+    family: gaussian, binomial, poisson, negbinomial, gamma, beta or ordinal.
+    link: the family's usual one, or logit, probit, cloglog, log, identity or inverse.
+    weights: a column's name. Gaussian: precisions, so a row's variance is sigma^2 / weight.
+        Binomial proportions: trials. Otherwise they multiply each row's log-likelihood.
+    method: "REML" (the default for linear models) or "ML".
+    quadrature: the number of adaptive Gauss-Hermite points; 1 is the Laplace approximation.
+        "auto" is Laplace unless that is measurably off and quadrature is possible.
+    dispersion: a one-sided formula for log(sigma) or log(shape), such as "~ Sex".
+    zero_inflation: a one-sided formula for the logit of an extra zero, such as "~ 1".
     levels: the order of a column's levels, baseline first: {"dose": ["low", "high"]}.
     """
-    chosen = find_family(family, link)
-    method = "REML" if method is None else str(method).upper()
-    require_choice("method", method, METHODS)
-    model = read_formula(formula)
-    try:
+    options = {"dispersion": dispersion, "zero_inflation": zero_inflation}
+    sides = {name: text for name, text in options.items() if text is not None}
+    chosen = find_family(family, link, sides)
+    method, points = choose_method(chosen, method), _points(quadrature)
+    model = read_formula(formula, sides)
+    with reporting_memory():
         frame = read_frame(model, data, weights, {} if levels is None else levels)
         design = build_design(model, frame, weights)
         response = chosen.response(design)
         check_design(design)
-        result = Fit(design, chosen, response, fit_linear(design, response, method))
-    except MemoryError:
-        raise DataError("The fit ran out of memory. Use fewer rows, columns or groups.") from None
-    for note in result.notes:
+        fitted = fit_model(design, chosen, response, method, points)
+    for note in cautions(fitted):
         warn(note, depth=1)
-    return result
+    return Fit(fitted)
+
+
+def compare(*fits: Fit) -> pd.DataFrame:
+    """One row for each fit, with AIC, BIC and a likelihood-ratio test against the row above.
+
+    The fits must share their rows and response. They are refitted, with a warning, where REML or
+    unequal quadratures would make the likelihoods differ in kind. A test is missing unless one of
+    its two models is a special case of the other.
+    """
+    if len(fits) < 2 or not all(isinstance(one, Fit) for one in fits):
+        raise RanefError("compare takes two or more fits, as in compare(smaller, larger).")
+    with reporting_memory():
+        return comparison_table([one._fitted for one in fits])
 
 
 def load(path: Location) -> Fit:
     """Open a model that `Fit.save` wrote."""
     saved = read_archive(path)
-    family, model = find_family(saved.family, None), read_formula(saved.formula)
+    family = find_family(saved.family, saved.link, saved.sides)
+    model = read_formula(saved.formula, saved.sides)
     if saved.method not in METHODS or set(model.columns(saved.weights)) != set(saved.frame.columns):
         raise damaged(path)
     design = build_design(model, saved.frame, saved.weights)
-    response = family.response(design)
-    estimate = restore_linear(design, response, saved.method, saved.optimum)
-    if estimate is None:
+    if (fitted := restore_model(design, family, saved.method, saved.optimum)) is None:
         raise damaged(path)
-    return Fit(design, family, response, estimate)
+    return Fit(fitted)
+
+
+def _points(quadrature: object) -> int | None:
+    if (
+        isinstance(quadrature, Integral)
+        and not isinstance(quadrature, bool)
+        and int(quadrature) > 0
+    ):
+        return int(quadrature)
+    if isinstance(quadrature, str) and quadrature == "auto":
+        return None
+    raise RanefError(f"quadrature cannot be {quadrature!r}. Use 'auto', or a number of points.")

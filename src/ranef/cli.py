@@ -3,12 +3,14 @@
 import io
 import json
 import math
+import os
+import re
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
 from typer import Argument, Option
@@ -16,7 +18,7 @@ from typer import Argument, Option
 import ranef
 from ranef import datasets
 from ranef.errors import nearest, require_choice
-from ranef.runtime.files import replacing
+from ranef.runtime.files import local_path, replacing, writable_path
 from ranef.runtime.text import printable
 
 if TYPE_CHECKING:
@@ -57,36 +59,64 @@ def _options(
 def fit(
     data: Annotated[str, Argument(help="A CSV or Parquet file, or an example's name.")],
     formula: Annotated[str, Argument(help='In quotes, such as "y ~ x + (1 | group)".')],
-    family: Annotated[str, Option(help="The response's distribution.")] = "gaussian",
-    method: Annotated[str | None, Option(help="REML (the default) or ML.")] = None,
-    weights: Annotated[str | None, Option(metavar="COLUMN", help="Precisions of the rows.")] = None,
+    family: Annotated[
+        str, Option(help="gaussian, binomial, poisson, negbinomial, gamma, beta or ordinal.")
+    ] = "gaussian",
+    link: Annotated[str | None, Option(help="Another link than the family's usual one.")] = None,
+    method: Annotated[
+        str | None, Option(help="REML (the default for linear models) or ML.")
+    ] = None,
+    weights: Annotated[
+        str | None,
+        Option(metavar="COLUMN", help="Precisions, trials of proportions, or case weights."),
+    ] = None,
+    quadrature: Annotated[
+        str, Option(metavar="auto|N", help="Points of adaptive quadrature; 1 is Laplace.")
+    ] = "auto",
+    dispersion: Annotated[
+        str | None, Option(metavar="FORMULA", help='For log sigma or log shape, such as "~ sex".')
+    ] = None,
+    zero_inflation: Annotated[
+        str | None, Option(metavar="FORMULA", help='For extra zeros in counts, such as "~ 1".')
+    ] = None,
     levels: Annotated[
         list[str] | None,
         Option(metavar="COLUMN=A,B,C", help="A column's levels, baseline first. May be repeated."),
     ] = None,
     anova: Annotated[
-        int | None, Option(metavar="2|3", help="Add an F test of each term, of this type.")
+        int | None, Option(metavar="2|3", help="Add a test of each term, of this type.")
     ] = None,
+    scale: Annotated[str, Option(help="link, or ratio for odds and rate ratios.")] = "link",
     as_json: Json = False,
     save: Annotated[Path | None, Option(help="Save the model, for `ranef predict`.")] = None,
 ) -> None:
     """Fit a model and print it."""
     with _reporting(quiet=not as_json):
         _refuse_overwriting(save, data)
-        require_choice("--anova", anova or 3, [2, 3])
-        orders = dict(map(_level_order, levels or []))
-        model = ranef.fit(
-            formula, _source(data), family, method=method, weights=weights, levels=orders
-        )
+        require_choice("--anova", 3 if anova is None else anova, [2, 3])
+        require_choice("--scale", scale, ["link", "ratio"])
+        options: dict[str, Any] = {
+            "link": link,
+            "method": method,
+            "weights": weights,
+            "quadrature": int(quadrature) if quadrature.isdecimal() else quadrature,
+            "dispersion": dispersion,
+            "zero_inflation": zero_inflation,
+            "levels": dict(map(_level_order, levels or [])),
+        }
+        model, chosen = ranef.fit(formula, _source(data), family, **options), cast("Any", scale)
+        if save is not None:
+            model.save(save)
         if as_json:
-            tables = {"coefficients": model.coefficients(), "variances": model.variances()}
+            tables = {
+                "coefficients": model.coefficients(scale=chosen),
+                "variances": model.variances(),
+            }
             tables |= {"anova": model.anova(anova)} if anova else {}
             rows = {name: _records(table) for name, table in tables.items()}
             print(json.dumps({"nobs": model.nobs, "loglik": model.loglik, **rows}, indent=2))
         else:
-            print(model.summary(anova))
-        if save is not None:
-            model.save(save)
+            print(model.summary(anova, chosen))
 
 
 @app.command()
@@ -94,7 +124,7 @@ def predict(
     model: Annotated[Path, Argument(help="A file that `ranef fit --save` wrote.")],
     new: Annotated[str, Argument(help="A CSV or Parquet file, or an example's name.")],
     kind: Annotated[
-        str, Option(help="mean, or observation for the interval of one new response.")
+        str, Option(help="mean, link, observation, or probability for ordered categories.")
     ] = "mean",
     groups: Annotated[
         str, Option(help="own effects, the typical group's, or the average over groups.")
@@ -111,7 +141,7 @@ def predict(
         if as_json:
             text = json.dumps(_records(table), indent=2) + "\n"
         else:
-            text = table.to_csv(index=False, na_rep="NA", lineterminator="\n")
+            text = _inert(table).to_csv(index=False, na_rep="NA", lineterminator="\n")
         if output is None:
             sys.stdout.write(text)
         else:
@@ -146,7 +176,7 @@ def _tell(kind: str, message: object) -> None:
 
 def _source(name: str) -> object:
     """A file wins over an example of the same name."""
-    if Path(name).is_file():
+    if os.path.isfile(name):  # noqa: PTH113 (Path's raises for a long name)
         return name
     if name in datasets.names():
         return datasets.load(name)
@@ -166,10 +196,21 @@ def _level_order(text: str) -> tuple[str, list[str]]:
 
 
 def _refuse_overwriting(target: Path | None, *inputs: str | Path) -> None:
-    if target is not None and target.exists():
-        for source in map(Path, inputs):
-            if source.exists() and source.samefile(target):
+    if target is None:
+        return
+    path = writable_path(target)
+    for source in inputs:
+        with suppress(OSError):
+            if local_path(source).samefile(path):
                 raise ranef.RanefError(f"{str(target)!r} is an input. Write to another file.")
+
+
+def _inert(table: "pd.DataFrame") -> "pd.DataFrame":
+    """A spreadsheet would run a category that starts like a formula, unless a quote leads it."""
+    if "category" not in table:
+        return table
+    active = r"^(?![-+]?[0-9.]+$)(?=[-+=@\t\r])"
+    return table.assign(category=[re.sub(active, "'", label) for label in table["category"]])
 
 
 def _records(table: "pd.DataFrame") -> list[dict[Any, Any]]:

@@ -48,6 +48,7 @@ def nearest(name: str, choices: Iterable[str]) -> str:
 
 def require_choice(argument: str, value: object, choices: Collection[object]) -> None:
     """Refuse an option that is not one of `choices`."""
+    value = value.item() if getattr(value, "ndim", None) == 0 else value  # type: ignore[attr-defined]
     if not any(type(value) is type(choice) and value == choice for choice in choices):
         valid = listing(list(choices), most=len(choices), last="or")
         raise RanefError(f"{argument} cannot be {value!r}. Use {valid}.")

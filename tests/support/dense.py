@@ -22,6 +22,20 @@ class Term:
         return (indicators[:, :, None] * self.columns[:, None, :]).reshape(len(self.codes), -1)
 
 
+def covariance_blocks(terms, fit):
+    """Each term's covariance matrix, read from a fit's public tables."""
+    sd = fit.variances().set_index(["group", "term"])["sd"]
+    links = fit.correlations().fillna(0.0).set_index(["group", "term", "other"])["correlation"]
+    blocks = []
+    for term in terms:
+        block = np.eye(len(term.names))
+        for a, b in zip(*np.triu_indices(len(block), 1), strict=True):
+            block[a, b] = block[b, a] = links[term.group, term.names[a], term.names[b]]
+        sds = np.array([sd[term.group, name] for name in term.names])
+        blocks.append(block * np.outer(sds, sds))
+    return blocks
+
+
 @dataclass
 class DenseModel:
     y: np.ndarray
@@ -50,17 +64,7 @@ class DenseModel:
         return -deviance / 2, inverse @ q.T @ y, inverse @ inverse.T
 
     def estimates_of(self, fit):
-        """A fit's covariance blocks and residual variance, read from its public tables."""
-        sd = fit.variances().set_index(["group", "term"])["sd"]
-        links = fit.correlations().fillna(0.0).set_index(["group", "term", "other"])["correlation"]
-        blocks = []
-        for term in self.terms:
-            block = np.eye(len(term.names))
-            for a, b in zip(*np.triu_indices(len(block), 1), strict=True):
-                block[a, b] = block[b, a] = links[term.group, term.names[a], term.names[b]]
-            sds = np.array([sd[term.group, name] for name in term.names])
-            blocks.append(block * np.outer(sds, sds))
-        return blocks, fit.sigma**2
+        return covariance_blocks(self.terms, fit), fit.sigma**2
 
     def chart(self, blocks, residual):
         """A map from a vector to estimates that sends zero to the given ones, and its length."""

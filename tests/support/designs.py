@@ -36,7 +36,7 @@ class Case:
 def random_case(seed, awkward_units=True):
     random = np.random.default_rng(seed)
     rows = int(random.integers(60, 200))
-    groups = _group_codes(random, STRUCTURES[seed % len(STRUCTURES)], rows)
+    groups = group_codes(random, STRUCTURES[seed % len(STRUCTURES)], rows)
     data = pd.DataFrame(
         {name: [f"{name}{code}" for code in codes] for name, codes in groups.items()}
     )
@@ -84,7 +84,7 @@ def disagreement(case):
     }
 
 
-def _group_codes(random, structure, rows):
+def group_codes(random, structure, rows):
     def uneven(levels):
         shares = random.dirichlet(np.full(levels, random.choice([0.7, 5.0])))
         return random.permutation(

@@ -81,6 +81,16 @@ def add_gram(columns: Floats, gram: Floats) -> None:
     gemm(1.0, columns, N, columns, T, 1.0, gram)
 
 
+@kernel
+def weighted_product(left: Floats, weights: Floats, right: Floats) -> Floats:
+    """left diag(weights) right'."""
+    scaled = np.empty(left.shape)
+    for a in range(len(left)):
+        for row in range(weights.size):
+            scaled[a, row] = weights[row] * left[a, row]
+    return product(scaled, N, right, T)
+
+
 @helper
 def times_lower_transposed(x: Floats, lower: Floats) -> None:
     """x <- x lower', for a lower triangular matrix."""

@@ -11,12 +11,15 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from ranef.algebra.blas import LOWER, VECTORS, dsyev, part
+from ranef.algebra.blas import LOWER, VECTORS, N, T, dsyev, part, product
 from ranef.runtime.arrays import Floats, Integers
-from ranef.runtime.jit import kernel
+from ranef.runtime.jit import helper, kernel
 
 ROUNDING = 2e-14
 """An eigenvalue below this share of its block's largest is zero."""
+TINY_VARIANCE = 1e-60
+"""Stands in for a zero eigenvalue of G. It changes no digit of a deviance, but whatever is
+proportional to its root keeps full relative precision, so dividing by Lambda stays exact."""
 
 
 class Cone(NamedTuple):
@@ -105,3 +108,21 @@ def kronecker(cone: Cone, left: Floats, right: Floats) -> Floats:
             total += right[a, c] * left[b, d] + right[a, d] * left[b, c]
             out[i, j] = cone.weights[i] * cone.weights[j] * total / 4
     return out
+
+
+@kernel
+def roots(cone: Cone, point: Floats) -> tuple[Floats, Floats, Floats]:
+    """The eigenvalues of G = Lambda Lambda', Lambda and inv(Lambda')."""
+    variances, root = spectrum(cone, point)
+    unroot = np.empty(root.shape)
+    for b in range(cone.order):
+        spread = math.sqrt(max(variances[b], TINY_VARIANCE))
+        for a in range(cone.order):
+            root[a, b], unroot[a, b] = root[a, b] * spread, root[a, b] / spread
+    return variances, root, unroot
+
+
+@helper
+def unrooted(cone: Cone, unroot: Floats, matrix: Floats) -> Floats:
+    """The point of inv(Lambda') matrix inv(Lambda)."""
+    return to_point(cone, product(product(unroot, N, matrix, N), N, unroot, T))

@@ -36,10 +36,36 @@ def eigen(matrix: Floats) -> tuple[Floats, Floats]:
 
 
 def solve(matrix: Floats, right: Floats) -> Floats:
-    return np.asarray(lapack.dgesv(matrix, right)[2])
+    return np.asarray(lapack.dgesv(matrix, right)[2]) if right.size else right
 
 
 def solve_positive(matrix: Floats, right: Floats) -> Floats | None:
     """The solution, or None if the matrix is not positive definite."""
+    if not right.size:
+        return right
     _, solution, failure = lapack.dposv(matrix, right)
     return None if failure else solution
+
+
+def made_positive(matrix: Floats) -> Floats:
+    """The matrix if it is positive definite, or else with its eigenvalues made positive."""
+    if not lapack.dpotrf(matrix, lower=1)[1]:
+        return matrix
+    scales = np.sqrt(np.abs(matrix.diagonal()) + 1e-100)
+    values, vectors = eigen(matrix / scales / scales[:, None])
+    axes = scales[:, None] * vectors
+    return times(axes * (np.abs(values) + 1e-9 * max(np.abs(values).max(), 1)), axes.T)
+
+
+def combine(coefficients: Floats, columns: Floats) -> Floats:
+    """coefficients @ columns."""
+    if not columns.size:
+        return np.zeros(columns.shape[1])
+    return np.asarray(blas.dgemv(1.0, columns.T, coefficients))
+
+
+def project(columns: Floats, values: Floats) -> Floats:
+    """columns @ values."""
+    if not columns.size:
+        return np.zeros(len(columns))
+    return np.asarray(blas.dgemv(1.0, columns.T, values, trans=1))

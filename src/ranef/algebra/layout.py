@@ -69,6 +69,11 @@ class Layout:
             self.pairs[a, b] = Pair(self.groups[a], self.groups[b], first, second, span)
         self.tables = self._tables()
 
+    @property
+    def column_levels(self) -> Floats:
+        """The number of levels behind each column of a small matrix."""
+        return np.array([float(g.levels) for g in self.groups for _ in range(g.width)])
+
     def level_sums(self, entries: Floats) -> Floats:
         """The small matrix that sums the levels' diagonal blocks."""
         out = np.zeros((self.width, self.width))

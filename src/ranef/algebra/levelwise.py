@@ -51,11 +51,13 @@ def transform(tables: Tables, small: Floats, op: int, vectors: Floats, out: Floa
 
 
 @helper
-def add_level_products(tables: Tables, scale: float, vectors: Floats, small: Floats) -> None:
-    """Add scale times the sum of v v', over the levels' effects v in all the vectors."""
+def add_level_products(
+    tables: Tables, scale: float, left: Floats, right: Floats, small: Floats
+) -> None:
+    """Add scale times the sum of u v', over the levels' effects in the two sets of vectors."""
     for factor in range(len(tables.groups)):
-        own = _of_factor(tables, factor, vectors)
-        add_block(scale, product(own, N, own, T), small, tables.groups[factor, 2])
+        u, v = _of_factor(tables, factor, left), _of_factor(tables, factor, right)
+        add_block(scale, product(u, N, v, T), small, tables.groups[factor, 2])
 
 
 @kernel

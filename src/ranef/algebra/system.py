@@ -99,7 +99,7 @@ def _solve_tail(pattern: Pattern, factor: Floats, op: int, x: Floats) -> None:
             x[order[head + c], r] = gathered[c, r]
 
 
-@helper
+@kernel
 def invert(pattern: Pattern, factor: Floats, inverse: Floats) -> Floats:
     """The entries of M wherever A has one. `inverse` is zeroed room of the factor's size.
 

@@ -60,7 +60,10 @@ def _check_not_swapped(
     if left.variable in fixed or not (isinstance(left.variable, Name) and isinstance(right, Name)):
         return
     group = grouping.levels.parts[0]
-    measured = group.kind == "number" and (right in fixed or np.any(group.values % 1))
+    rarely_repeats = 3 * len(group.levels) > design.rows.length
+    measured = group.kind == "number" and (
+        right in fixed or (rarely_repeats and np.any(group.values % 1))
+    )
     if left.levels is not None:
         swapped = measured or len(left.levels) > max(len(grouping.levels), 4)
     else:
@@ -79,10 +82,11 @@ def _looks_like_ids(design: Design, part: Part) -> bool:
 
 
 def _check_fixed_width(design: Design) -> None:
-    width, rows = design.fixed.width, design.rows.length
+    parts = [design.fixed, *design.sides.values()]
+    width, rows = sum(columns.width for columns in parts), design.rows.length
     if width <= MAX_FIXED_COLUMNS:
         return
-    widest = max(design.fixed.terms, key=lambda term: term.stop - term.start)
+    widest = max((t for columns in parts for t in columns.terms), key=lambda t: t.stop - t.start)
     raise DataError(
         f"The fixed part has {width:,} columns for {rows:,} rows, and the limit is "
         f"{MAX_FIXED_COLUMNS:,}. {widest.name!r} alone has {widest.stop - widest.start:,}: "

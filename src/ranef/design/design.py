@@ -1,9 +1,9 @@
 """The design: all that a model knows about its rows, before anything is estimated."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate, chain, combinations, pairwise
+from itertools import accumulate, combinations, pairwise
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from ranef.design.encoder import Encoder, Variables
 from ranef.design.frame import Frame
 from ranef.design.groups import Crossing, Grouping, Levels, by_grouping, cross
 from ranef.errors import DataError, RanefError
-from ranef.formula.syntax import Name, Node, Place
+from ranef.formula.syntax import Name, Place
 from ranef.formula.terms import Formula
 from ranef.runtime.arrays import Codes, Floats
 from ranef.table.columns import with_levels
@@ -33,7 +33,7 @@ class Rows:
     offset: Floats | None
     weights: Floats | None
     codes: list[Codes]
-    """Each grouping's level, or -1 where the level is not one of the fitted ones."""
+    """Each grouping's level, or -1 for an unseen one. Empty if the rows are in no groups."""
 
     @cached_property
     def length(self) -> int:
@@ -46,6 +46,8 @@ class Design:
     weights_name: str | None
     encoder: Encoder
     fixed: Columns
+    sides: dict[str, Columns]
+    """The columns of each one-sided formula."""
     groupings: tuple[Grouping, ...]
     rows: Rows
 
@@ -64,6 +66,10 @@ class Design:
         codes = self.rows.codes
         return {(a, b): cross(codes[a], codes[b]) for a, b in combinations(range(len(codes)), 2)}
 
+    def cells(self, a: int, b: int) -> Codes:
+        """Each fitted row's cell of two groupings, or its level if they are one."""
+        return self.rows.codes[a] if a == b else self.crossings[a, b].cells
+
     def chunks(self, start: int, stop: int) -> Iterator[slice]:
         size = max(CHUNK_NUMBERS // (self.fixed.width + self.group_width + 1), 2048)
         return (slice(first, min(first + size, stop)) for first in range(start, stop, size))
@@ -80,17 +86,25 @@ class Design:
             grouping.fill(out[span], rows.variables, chunk)
         return out
 
-    def new_rows(self, data: Any, slopes: bool, groups: bool, weights: bool) -> Rows:
-        """Encode new data. The flags say which parts of the model the caller will use."""
+    def side_matrix(self, name: str, rows: Rows, chunk: slice) -> Floats:
+        """A side's columns, transposed. One without a formula is a constant."""
+        count = chunk.stop - chunk.start
+        if (columns := self.sides.get(name)) is None:
+            return np.ones((1, count))
+        return columns.fill(np.empty((columns.width, count)), rows.variables, chunk)
+
+    def new_rows(
+        self, data: Any, slopes: bool, groups: bool, sides: Collection[str], more: Collection[str]
+    ) -> Rows:
+        """Encode new data, for the parts of the model and the further columns that are named."""
         fitted = self.rows.frame.columns
-        as_text = [n for n, c in fitted.items() if isinstance(c, Factor) and c.kind == "text"]
+        as_text = [n for n, c in fitted.items() if isinstance(c, Factor) and c.holds_text]
         table = Table(data, as_text)
-        weights_name = self.weights_name if weights else None
-        names = self.formula.predictor_columns(slopes, groups)
-        names += [] if weights_name is None else [weights_name]
+        weights_name = self.weights_name if self.weights_name in more else None
+        names = list(dict.fromkeys([*self.formula.predictor_columns(slopes, groups, sides), *more]))
         table.require(names, "The new data")
         frame = Frame.complete({n: table.column(n) for n in names}, table.length, weights_name)
-        variables = self.encoder.encode(_variables(self.formula, slopes), frame)
+        variables = self.encoder.encode(self.formula.variables(slopes, sides), frame)
         evaluator = self.encoder.evaluator(frame)
         codes = [grouping.levels.match(evaluator) for grouping in self.groupings if groups]
         return _rows(self.formula, weights_name, self.encoder, frame, variables, codes)
@@ -126,7 +140,7 @@ def read_frame(
 
 def build_design(formula: Formula, frame: Frame, weights: str | None) -> Design:
     encoder = Encoder()
-    variables = encoder.learn(_variables(formula, slopes=True), frame)
+    variables = encoder.learn(formula.variables(True, formula.sides), frame)
     groupings = [
         Grouping(
             Levels.learn(sources[0].group, encoder.evaluator(frame)),
@@ -139,12 +153,8 @@ def build_design(formula: Formula, frame: Frame, weights: str | None) -> Design:
     codes = [grouping.levels.codes for grouping in groupings]
     rows = _rows(formula, weights, encoder, frame, variables, codes)
     fixed = code_terms(formula.fixed, encoder, variables)
-    return Design(formula, weights, encoder, fixed, tuple(groupings), rows)
-
-
-def _variables(formula: Formula, slopes: bool) -> Iterator[Node]:
-    varying = (term for bar in formula.group_terms if slopes for term in bar.terms)
-    return chain(*formula.fixed, *varying)
+    sides = {name: code_terms(s.terms, encoder, variables) for name, s in formula.sides.items()}
+    return Design(formula, weights, encoder, fixed, sides, tuple(groupings), rows)
 
 
 def _rows(

@@ -1,5 +1,6 @@
 """Encode the variables of fitted and new rows in the same way."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -17,6 +18,7 @@ Variables = dict[Node, Codes | Floats]
 """A factor's codes, shape (n,), or numeric columns, shape (width, n)."""
 
 MANY_NUMBERS = 10
+_DATE = re.compile(r"[0-9]{4}-[01][0-9]-[0-3][0-9]($|[T ][0-9]{2}:)")
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +64,7 @@ class Encoder:
 
 
 def _predictor_levels(node: Node, factor: Factor, frame: Frame) -> Factor:
-    if factor.kind == "date":
+    if factor.kind == "date" or (factor.kind == "text" and all(map(_DATE.match, factor.labels))):
         raise DataError(dates_are_not_numbers(node))
     factor = factor.without_unused()
     if len(factor.levels) < 2:

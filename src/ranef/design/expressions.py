@@ -151,7 +151,8 @@ class Evaluator:
         if operator not in ARITHMETIC | COMPARISONS:
             raise node.place.error(f"{operator!r} has no meaning inside a function.")
         if operator in ("==", "!=") and isinstance(left, Factor) and isinstance(right, str):
-            matches = np.array([label == right for label in left.labels], bool)[left.codes]
+            wanted = right.capitalize() if left.kind == "logical" else right
+            matches = np.array([label == wanted for label in left.labels], bool)[left.codes]
             return _logical(matches == (operator == "=="))
         a, b = self._numeric(node.first, left), self._numeric(operand, right)
         if any(side.ndim == 2 and len(side) > 1 for side in (a, b)):
@@ -220,8 +221,8 @@ class Evaluator:
 
 def dates_are_not_numbers(node: Node) -> str:
     return (
-        f"{str(node)!r} holds dates. Convert them to numbers, such as days since the start, "
-        f"or write factor({node}) to treat each date as a level."
+        f"{str(node)!r} holds dates or durations. Convert them to numbers, such as days since the "
+        f"start, or write factor({node}) to treat each one as a level."
     )
 
 

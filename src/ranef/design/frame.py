@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from ranef.runtime.arrays import Floats, Mask
-from ranef.table.columns import Column, gaps, take
+from ranef.table.columns import Column, gaps, take, zeros
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,8 +24,8 @@ class Frame:
     def complete(cls, columns: Mapping[str, Column], length: int, weights: str | None) -> Self:
         """Leave out each row that has a gap in any column, or no weight."""
         reasons = {f"{name!r} is missing": gaps(column) for name, column in columns.items()}
-        if weights is not None and isinstance(values := columns[weights], np.ndarray):
-            reasons[f"the weight {weights!r} is zero"] = values == 0
+        if weights is not None:
+            reasons[f"the weight {weights!r} is zero"] = zeros(columns[weights])
         dropped = {
             reason: int(rows.sum()) for reason, rows in reasons.items() if np.count_nonzero(rows)
         }

@@ -1,14 +1,34 @@
-"""Distributions of the response: one file each, and one row in the table."""
+"""Distributions of the response: one file each, and one entry in the table."""
 
-from ranef.errors import require_choice
+from collections.abc import Collection
+
+from ranef.errors import RanefError, require_choice
+from ranef.families.beta import Beta
+from ranef.families.binomial import Binomial
 from ranef.families.family import Family
+from ranef.families.gamma import Gamma
 from ranef.families.gaussian import Gaussian
+from ranef.families.inflation import with_extra_zeros
+from ranef.families.links import LINKS
+from ranef.families.negbinomial import NegativeBinomial
+from ranef.families.ordinal import Ordinal
+from ranef.families.poisson import Poisson
 
-FAMILIES: dict[str, Family] = {"gaussian": Gaussian()}
+_KINDS = (Gaussian, Binomial, Poisson, NegativeBinomial, Gamma, Beta, Ordinal)
+FAMILIES: dict[str, type[Family]] = {kind.name: kind for kind in _KINDS}
 
 
-def find_family(name: str, link: str | None) -> Family:
+def find_family(name: str, link: str | None, sides: Collection[str]) -> Family:
+    """`sides` names the one-sided formulas that the user gave."""
     require_choice("family", name, FAMILIES)
-    if link is not None:
-        require_choice(f"The link of a {name} model", link, FAMILIES[name].links)
-    return FAMILIES[name]
+    kind = FAMILIES[name]
+    link = kind.links[0] if link is None else link
+    require_choice(f"The link of the {name} family", link, kind.links)
+    if "dispersion" in sides and kind.scale_name is None:
+        hint = " Use negbinomial, which has one." * kind.counts
+        raise RanefError(f"The {name} family has no dispersion to model.{hint}")
+    if "zero_inflation" in sides:
+        if not kind.counts:
+            raise RanefError(f"Extra zeros need the poisson or negbinomial family, not {name}.")
+        kind = with_extra_zeros(kind)
+    return kind(LINKS[link])

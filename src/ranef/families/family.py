@@ -1,24 +1,139 @@
 """What the rest of the package asks of a family."""
 
-from typing import Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from ranef.design.design import Design
-from ranef.runtime.arrays import Floats
+from ranef.algebra.jets import Jet
+from ranef.design.design import Design, Rows
+from ranef.families.links import Link
+from ranef.runtime.arrays import Floats, Integers
+
+Row = tuple[float, float, float]
+"""One row of a family's `data`, padded."""
+Density = Callable[[Row, Jet, Jet, Jet], Jet]
+"""A row's log density, from its predictors in order."""
 
 
-class Family(Protocol):
-    name: str
-    links: tuple[str, ...]
+class Response(NamedTuple):
+    values: Floats
+    """On the scale of the mean: a proportion for binomial, and one of `categories` for ordinal."""
+    weights: Floats | None = None
+    """What multiplies each row's log-likelihood."""
+    sizes: Floats | None = None
+    """What divides each row's variance: its trials, or its precision."""
+    size_columns: tuple[str, ...] = ()
+    """The columns that `sizes` come from."""
+    labels: tuple[str, ...] = ()
+    """The categories in order, or failure and success."""
+    categories: Floats = np.empty(0)
+    """The numbers that stand for ordered categories: their own, or else 1, 2 and so on."""
 
-    def response(self, design: Design) -> Floats:
+
+class Given(NamedTuple):
+    """What fixes each row's distribution. The arrays broadcast, with rows on the last axis."""
+
+    eta: Floats
+    sizes: Floats | float = 1.0
+    dispersion: Floats | float = 0.0
+    """log(sigma) or log(shape)."""
+    zero_inflation: Floats | float = -np.inf
+    """The logit of an extra zero."""
+    thresholds: Floats = np.empty(0)
+    categories: Floats = np.empty(0)
+
+    @property
+    def scale(self) -> Floats:
+        return np.asarray(np.exp(np.asarray(self.dispersion)))
+
+    def take(self, rows: slice | Integers) -> "Given":
+        by_row = list(self._asdict().items())[:4]
+        return self._replace(**{name: values[rows] for name, values in by_row if np.ndim(values)})
+
+
+@dataclass(frozen=True)
+class Family(ABC):
+    link: Link
+
+    name: ClassVar[str]
+    title: ClassVar[str]
+    links: ClassVar[tuple[str, ...]]
+    """The usual one first."""
+    scale_name: ClassVar[str | None] = None
+    """sigma or shape, if the family has a dispersion."""
+    discrete: ClassVar[bool] = False
+    counts: ClassVar[bool] = False
+    """Whether it takes extra zeros."""
+
+    @property
+    def predictors(self) -> tuple[str, ...]:
+        return ("mean",) if self.scale_name is None else ("mean", "dispersion")
+
+    @property
+    def linear(self) -> bool:
+        """Whether the group effects integrate out in closed form."""
+        return False
+
+    @property
+    def ratio_name(self) -> str | None:
+        """What exp(coefficient) is a ratio of."""
+        return {"logit": "odds", "log": "mean"}.get(self.link.name)
+
+    @abstractmethod
+    def response(self, design: Design) -> Response:
         """The fitted rows' response, or an error that says why this family cannot take it."""
 
-    def variance(self, mean: Floats, scale: float, weights: Floats | None) -> Floats:
+    def sizes(self, design: Design, rows: Rows) -> Floats | None:
+        """`Response.sizes` for new rows, which have the size columns."""
+        return rows.weights
+
+    @abstractmethod
+    def density(self) -> Density:
+        """The log density less `constant`, for a kernel."""
+
+    def data(self, response: Response) -> list[Floats]:
+        """What `density` reads of each row."""
+        return [response.values]
+
+    @abstractmethod
+    def constant(self, response: Response) -> Floats:
+        """The part of each row's log density that no parameter touches."""
+
+    def smoothed(self, response: Response) -> Floats:
+        """A first guess at each row's mean, which the link can take."""
+        return response.values
+
+    def saturated(self, response: Response) -> Floats | None:
+        """The eta at which each row is likeliest, or None if a row can be made certain."""
+        return self.link.forward(response.values)
+
+    def dispersion_for(self, response: Response, mean: Floats) -> float:
+        """A first guess at the dispersion predictor, by moments."""
+        raise NotImplementedError
+
+    def mean(self, given: Given) -> Floats:
+        return self.link.inverse(given.eta)
+
+    @abstractmethod
+    def variance(self, given: Given) -> Floats:
         """The variance of an observation about its mean."""
 
-    def draw(
-        self, random: np.random.Generator, mean: Floats, scale: float, weights: Floats | None
-    ) -> Floats:
-        """One new observation for each mean."""
+    def latent_variance(self, given: Given) -> Floats:
+        """That variance on the link's scale (Nakagawa, Johnson and Schielzeth 2017)."""
+        relative = self.variance(given) / self.link.slope(given.eta) ** 2
+        return np.log1p(relative) if self.link.name == "log" else relative
+
+    def to_mean_scale(self, y: Floats, given: Given) -> Floats:
+        """From the units of `cdf`."""
+        return y
+
+    @abstractmethod
+    def cdf(self, y: Floats, given: Given) -> Floats:
+        """The chance of at most y. A discrete family takes whole numbers from 0 up."""
+
+    @abstractmethod
+    def draw(self, random: np.random.Generator, given: Given) -> Floats:
+        """One new observation for each row, in the units of `cdf`."""

@@ -30,6 +30,20 @@ def parse(text: str) -> tuple[Node, Node]:
     return response, predictors
 
 
+def parse_side(option: str, text: str) -> Node:
+    """The terms of a one-sided formula, with or without its ~."""
+    if not isinstance(text, str):
+        raise FormulaError(f"{option} must be a one-sided formula, such as '~ Sex' or '~ 1'.")
+    parser = _Parser(tokenize(text))
+    if parser.next.kind == "~":
+        parser.expect("~")
+    terms = parser.expression()
+    if parser.next.kind == "~":
+        raise terms.place.error(f"The formula for {option} has no left side, as in ~ Sex.")
+    parser.expect("end")
+    return terms
+
+
 class _Parser:
     def __init__(self, tokens: list[Token]) -> None:
         self._waiting = tokens[::-1]

@@ -1,10 +1,10 @@
 """Expand a syntax tree into model terms, by the algebra of Wilkinson and Rogers (1973)."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import chain
 
-from ranef.formula.parser import parse
+from ranef.formula.parser import parse, parse_side
 from ranef.formula.syntax import Call, Chain, Constant, Name, Node, Parenthesised, Signed
 
 MAX_TERMS = 5_000
@@ -29,34 +29,49 @@ class GroupTerm:
 
 
 @dataclass(frozen=True)
+class Side:
+    """A one-sided formula, for the dispersion or the extra zeros."""
+
+    text: str
+    terms: tuple[Term, ...]
+
+
+@dataclass(frozen=True)
 class Formula:
     text: str
     response: Node
     fixed: tuple[Term, ...]
     offsets: tuple[Node, ...]
     group_terms: tuple[GroupTerm, ...]
+    sides: dict[str, Side]
 
     def columns(self, weights: str | None) -> list[str]:
         """Every column that a fit reads."""
+        predictors = self.predictor_columns(True, True, self.sides)
         extra = [] if weights is None else [weights]
-        return list(dict.fromkeys([*self.response.columns(), *self.predictor_columns(), *extra]))
+        return list(dict.fromkeys([*self.response.columns(), *predictors, *extra]))
 
-    def predictor_columns(self, slopes: bool = True, groups: bool = True) -> list[str]:
-        """The columns that the right side reads, with or without the two parts of group terms."""
-        terms = [*self.fixed, self.offsets]
-        for bar in self.group_terms:
-            terms += [*bar.terms * slopes, bar.group * groups]
-        return list(dict.fromkeys(name for node in chain(*terms) for name in node.columns()))
+    def variables(self, slopes: bool, sides: Iterable[str]) -> list[Node]:
+        """Those of the fixed terms, these sides and, if asked, the terms before a bar."""
+        varying = (term for bar in self.group_terms if slopes for term in bar.terms)
+        others = (term for name in sides for term in self.sides[name].terms)
+        return list(chain(*self.fixed, *varying, *others))
+
+    def predictor_columns(self, slopes: bool, groups: bool, sides: Iterable[str]) -> list[str]:
+        """The columns behind those variables, the offsets and, if asked, the groups."""
+        ids = (node for bar in self.group_terms if groups for node in bar.group)
+        nodes = chain(self.variables(slopes, sides), self.offsets, ids)
+        return list(dict.fromkeys(name for node in nodes for name in node.columns()))
 
     def label_columns(self) -> set[str]:
         """The columns that serve only to name groups."""
         ids = {n.name for bar in self.group_terms for n in bar.group if isinstance(n, Name)}
         computed = (n for bar in self.group_terms for n in bar.group if not isinstance(n, Name))
         others = chain(*(node.columns() for node in (self.response, *computed)))
-        return ids.difference(self.predictor_columns(groups=False), others)
+        return ids.difference(self.predictor_columns(True, False, self.sides), others)
 
 
-def read_formula(text: str) -> Formula:
+def read_formula(text: str, sides: Mapping[str, str] | None = None) -> Formula:
     response, right = parse(text)
     expander = _Expander()
     expansion = expander.expand(right)
@@ -68,7 +83,19 @@ def read_formula(text: str) -> Formula:
     bars = [term for bar in dict.fromkeys(expansion.bars) for term in _group_terms(bar)]
     if len(bars) > MAX_GROUP_TERMS:
         raise right.place.error(f"The formula has more than {MAX_GROUP_TERMS} group terms.")
-    return Formula(text, response, fixed, tuple(dict.fromkeys(expansion.offsets)), tuple(bars))
+    others = {option: _read_side(option, own) for option, own in (sides or {}).items()}
+    offsets = tuple(dict.fromkeys(expansion.offsets))
+    return Formula(text, response, fixed, offsets, tuple(bars), others)
+
+
+def _read_side(option: str, text: str) -> Side:
+    node, expander = parse_side(option, text), _Expander()
+    expansion = expander.expand(node)
+    if expansion.bars or expansion.offsets:
+        raise node.place.error(f"{option} takes fixed terms only, with no group term or offset.")
+    if not (terms := expander.ordered(expansion)):
+        raise node.place.error(f"{option} needs a term. Write ~ 1 for a constant.")
+    return Side(text, terms)
 
 
 def _group_terms(bar: Chain) -> Iterator[GroupTerm]:

@@ -1,15 +1,16 @@
-"""The fixed effects, with t tests."""
+"""The coefficients of every predictor, with t or z tests."""
 
-from itertools import compress
+from itertools import compress, pairwise
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from pandas.api.internals import create_dataframe_from_blocks
 from scipy import special
 
-from ranef.design.design import Design
 from ranef.inference.intervals import half_width
-from ranef.likelihood.estimate import Estimate
+from ranef.likelihood.estimate import Fitted
+from ranef.runtime.arrays import Floats, Mask
 
 TEXT = pd.StringDtype(na_value=np.nan)
 COLUMNS = pd.Index(
@@ -17,24 +18,66 @@ COLUMNS = pd.Index(
 )
 
 
-def coefficient_table(design: Design, estimate: Estimate, level: float) -> pd.DataFrame:
-    kept = estimate.fixed_basis.kept
-    beta, root = estimate.beta[kept], estimate.beta_root[kept]
-    variance = np.square(root).sum(1)
-    std_error, df = np.sqrt(variance), estimate.df(variance, root.T)
-    statistic, margin = beta / std_error, half_width(std_error, level, df)
-    p_value = 2 * special.stdtr(df, -np.abs(statistic))
-    numbers = np.array([beta, std_error, statistic, df, p_value, beta - margin, beta + margin])
-    terms = pd.array(list(compress(design.fixed.names, kept)), dtype=TEXT)
+class Shown(NamedTuple):
+    """The coefficients of one predictor that tables list."""
+
+    predictor: str
+    names: list[str]
+    values: Floats
+    root: Floats
+    infinite: Mask
+
+
+def shown(fitted: Fitted) -> list[Shown]:
+    design, _, response, estimate = fitted
+    ordinal, parts = "thresholds" in estimate.coefficients, []
+    names = {"thresholds": [f"{a}|{b}" for a, b in pairwise(response.labels)]} if ordinal else {}
+    names["mean"] = design.fixed.names
+    names |= {side: [f"{side}: {n}" for n in own.names] for side, own in design.sides.items()}
+    for predictor, all_names in names.items():
+        own = estimate.coefficients[predictor]
+        kept = own.basis.kept.copy()
+        if ordinal and predictor == "mean":
+            kept[0] = False  # the thresholds have taken over the intercept
+        found = own.values[kept], own.root[kept], own.infinite[kept]
+        parts.append(Shown(predictor, list(compress(all_names, kept)), *found))
+    return parts
+
+
+def coefficient_table(fitted: Fitted, level: float, ratios: bool = False) -> pd.DataFrame:
+    parts = shown(fitted)
+    numbers = np.concatenate([_tests(fitted, part, level) for part in parts], axis=1)
+    if ratios:
+        with np.errstate(over="ignore"):
+            numbers[[0, 5, 6]] = np.exp(numbers[[0, 5, 6]])
+        numbers[1] *= numbers[0]
+    terms = pd.array([name for part in parts for name in part.names], dtype=TEXT)
     # pandas' usual constructor would take a tenth of a small model's whole time.
     blocks = [(terms, np.arange(1)), (numbers, np.arange(1, len(COLUMNS)))]
     table: pd.DataFrame = create_dataframe_from_blocks(
-        blocks, pd.RangeIndex(beta.size), COLUMNS.view()
+        blocks, pd.RangeIndex(len(terms)), COLUMNS.view()
     )
     return table
 
 
-def covariance_table(design: Design, estimate: Estimate) -> pd.DataFrame:
-    kept = estimate.fixed_basis.kept
-    names, root = list(compress(design.fixed.names, kept)), estimate.beta_root[kept]
+def _tests(fitted: Fitted, part: Shown, level: float) -> Floats:
+    """An infinite coefficient has no Wald test."""
+    degrees, beta = fitted.estimate.df, part.values
+    variance = np.square(part.root).sum(1)
+    variance[part.infinite] = np.nan
+    std_error, df = np.sqrt(variance), np.full(beta.size, np.inf)
+    statistic = beta / std_error
+    if degrees is not None and part.predictor == "mean":
+        df = degrees(variance, part.root.T)
+        margin, tail = half_width(std_error, level, df), special.stdtr(df, -np.abs(statistic))
+    else:
+        margin, tail = half_width(std_error, level), special.ndtr(-np.abs(statistic))
+    return np.array([beta, std_error, statistic, df, 2 * tail, beta - margin, beta + margin])
+
+
+def covariance_table(fitted: Fitted) -> pd.DataFrame:
+    parts = shown(fitted)
+    names, width = [n for part in parts for n in part.names], max(p.root.shape[1] for p in parts)
+    root = np.vstack([np.pad(p.root, [(0, 0), (0, width - p.root.shape[1])]) for p in parts])
+    root[np.concatenate([part.infinite for part in parts])] = np.nan
     return pd.DataFrame(root @ root.T, index=names, columns=names)

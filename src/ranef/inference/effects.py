@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from ranef.algebra.basis import triangular_factor
-from ranef.design.columns import Columns
+from ranef.design.columns import CodedTerm, Columns
 from ranef.design.design import Design
 from ranef.inference.intervals import half_width
 from ranef.likelihood.estimate import Estimate
@@ -43,13 +43,13 @@ def _shared_part(design: Design, columns: Columns) -> Floats:
     y ~ f + (0 + f | g), a level of f gets the intercept plus its own difference.
     """
     shared = np.zeros((columns.width, design.fixed.width))
-    variables = {node for term in columns.terms for node in term.variables}
+    sources = {name for term in columns.terms for name in _sources(term)}
     candidates = []
     for term in design.fixed.terms:
         for place, name in enumerate(term.names, term.start):
             if name in columns.names:
                 shared[columns.names.index(name), place] = 1.0
-            elif variables & design.encoder.factors.keys() and variables >= set(term.variables):
+            elif sources >= _sources(term):
                 candidates.append(place)
     if candidates:
 
@@ -64,3 +64,7 @@ def _shared_part(design: Design, columns: Columns) -> Floats:
         exact = np.linalg.norm(x - z @ weights, axis=0) < 1e-11 * np.linalg.norm(x, axis=0)
         shared[:, candidates] = weights * exact
     return shared
+
+
+def _sources(term: CodedTerm) -> set[str]:
+    return {name for node in term.variables for name in node.columns()}

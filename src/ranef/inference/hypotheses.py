@@ -48,6 +48,7 @@ def type_three(term: CodedTerm, fixed: Columns, basis: Basis) -> Floats:
         if _covariates(other) == covariates:
             cells[:, other.span] = _cell_means(term, other)
     lower = [cells[:, o.span] for o in present if _contains(term, o) and o is not term]
+    lower += [_margin(term, part) for part in term.parts if part.width < len(_coding(part))]
     rows = null_space(np.hstack(lower).T).T @ cells if lower else cells
     if not basis.null.size:
         return np.asarray(orth(rows.T).T)
@@ -105,6 +106,16 @@ def _cell_means(term: CodedTerm, other: CodedTerm) -> Floats:
     return np.broadcast_to(shared.reshape(*shape, -1), (*full, shared.shape[1])).reshape(
         -1, shared.shape[1]
     )
+
+
+def _margin(term: CodedTerm, flat: Part) -> Floats:
+    """The patterns over the term's cells that do not change with one factor."""
+    patterns: Floats = np.ones((1, 1))
+    for part in term.parts:
+        size = len(_coding(part))
+        piece = np.ones((size, 1)) if part is flat else np.eye(size)
+        patterns = np.asarray(np.kron(piece, patterns), float)
+    return patterns
 
 
 def _covariates(term: CodedTerm) -> set[object]:

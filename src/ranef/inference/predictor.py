@@ -1,7 +1,8 @@
 """The linear predictor at fitted or new rows, and its uncertainty."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+import math
+from collections.abc import Collection, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,17 +10,28 @@ from ranef.algebra.layout import Pair
 from ranef.algebra.system import solve
 from ranef.design.design import Design, Rows
 from ranef.design.groups import cross
-from ranef.likelihood.estimate import Estimate
-from ranef.runtime.arrays import Codes, Floats, Mask
+from ranef.families.family import Given
+from ranef.likelihood.estimate import Estimate, Fitted
+from ranef.runtime.arrays import Codes, Floats
 from ranef.runtime.progress import Progress
 
 SOLVE_NUMBERS = 2**22
+SIDES = ("dispersion", "zero_inflation")
 
 
-class Uncertainty(NamedTuple):
-    variance: Floats
-    df: Floats
-    estimable: Mask
+class Spread(NamedTuple):
+    """The error of eta in a chunk of rows: whitened' xi, plus an independent part."""
+
+    chunk: slice
+    x: Floats
+    whitened: Floats
+    own_variance: Floats
+    unseen: Floats | None
+    """The columns of the levels that bring a fresh effect."""
+
+    @property
+    def variance(self) -> Floats:
+        return np.asarray(self.own_variance + np.square(self.whitened).sum(0))
 
 
 def linear_predictor(
@@ -36,18 +48,43 @@ def linear_predictor(
     return values
 
 
-def uncertainty(
-    design: Design, estimate: Estimate, rows: Rows, groups: bool, noise: Floats
-) -> Uncertainty:
-    """The variance of a prediction's error, from the joint covariance of beta and the effects.
+def given_at(fitted: Fitted, rows: Rows, own: bool, sides: Collection[str] = SIDES) -> Given:
+    """Each row's distribution, with its own groups' effects or none, and with these sides."""
+    design, _, response, estimate = fitted
+    eta = linear_predictor(design, estimate, rows, estimate.modes if own else None)
+    given = Given(eta, dispersion=math.log(estimate.scale or 1.0), categories=response.categories)
+    found: dict[str, Any] = {}
+    for name, coefficients in estimate.coefficients.items():
+        if name == "thresholds":
+            found[name] = coefficients.values
+        elif name in sides and name in design.sides:
+            found[name] = coefficients.values @ design.side_matrix(
+                name, rows, slice(0, rows.length)
+            )
+    return given._replace(**found)
 
-    With `groups`, a level without a code brings a fresh effect. `noise` adds to the variance.
+
+def fitted_given(fitted: Fitted, own: bool) -> Given:
+    sizes = fitted.response.sizes
+    return given_at(fitted, fitted.design.rows, own)._replace(sizes=1.0 if sizes is None else sizes)
+
+
+def group_variance(design: Design, estimate: Estimate, rows: Rows) -> Floats:
+    """The variance that fresh group effects add to each row's eta."""
+    chunks = design.chunks(0, rows.length)
+    parts = (np.square(estimate.root.T @ design.group_matrix(rows, c)).sum(0) for c in chunks)
+    return np.concatenate([np.empty(0), *parts])
+
+
+def spreads(design: Design, estimate: Estimate, rows: Rows, groups: bool) -> Iterator[Spread]:
+    """From the joint covariance of beta and the effects.
+
+    With `groups`, a level without a code brings a fresh effect.
     """
-    variance, df, estimable = noise.copy(), np.empty(rows.length), np.ones(rows.length, bool)
     lookups = _conditional_blocks(design, estimate, rows) if groups else []
     for chunk in design.chunks(0, rows.length):
         x, unseen = design.fixed_matrix(rows, chunk), None
-        whitened = estimate.beta_root.T @ x
+        whitened, variance = estimate.beta_root.T @ x, np.zeros(x.shape[1])
         if groups:
             seen, unseen = _group_columns(design, rows, chunk)
             spherical = estimate.root.T @ seen
@@ -56,14 +93,9 @@ def uncertainty(
             for pair, blocks, cells in lookups:
                 left, right = spherical[pair.first.columns], spherical[pair.second.columns]
                 part = np.einsum("an,anb,bn->n", left, blocks.take(cells[chunk], 1), right)
-                variance[chunk] += part if pair.first is pair.second else 2 * part
-            variance[chunk] += np.square(estimate.root.T @ unseen).sum(0)
-        variance[chunk] += np.square(whitened).sum(0)
-        df[chunk] = estimate.df(variance[chunk], whitened, unseen)
-        if rows is not design.rows:
-            null = estimate.fixed_basis.null.T
-            estimable[chunk] = (np.abs(null @ x) <= 1e-6 * (np.abs(null) @ np.abs(x))).all(0)
-    return Uncertainty(variance.clip(0), df, estimable)
+                variance += part if pair.first is pair.second else 2 * part
+            variance += np.square(estimate.root.T @ unseen).sum(0)
+        yield Spread(chunk, x, whitened, variance.clip(0), unseen)
 
 
 def _group_columns(design: Design, rows: Rows, chunk: slice) -> tuple[Floats, Floats]:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ranef.design.design import Design
-from ranef.likelihood.estimate import Estimate
+from ranef.likelihood.estimate import Estimate, Fitted
 from ranef.runtime.arrays import Floats
 
 
@@ -36,14 +36,17 @@ def blocks(design: Design, estimate: Estimate) -> Iterator[Block]:
             start += size
 
 
-def variance_table(design: Design, estimate: Estimate) -> pd.DataFrame:
+def variance_table(fitted: Fitted) -> pd.DataFrame:
+    design, family, _, estimate = fitted
     rows = [
         (block.group, name, sd**2, sd)
         for block in blocks(design, estimate)
         for name, sd in zip(block.names, block.sd, strict=True)
     ]
-    residual = ("Residual", "", estimate.sigma**2, estimate.sigma)
-    return pd.DataFrame([*rows, residual], columns=["group", "term", "variance", "sd"])
+    if family.scale_name == "sigma" and estimate.scale is not None:
+        rows.append(("Residual", "", estimate.scale**2, estimate.scale))
+    table = pd.DataFrame(rows, columns=["group", "term", "variance", "sd"])
+    return table if rows else table.astype({"variance": float, "sd": float})
 
 
 def correlation_table(design: Design, estimate: Estimate) -> pd.DataFrame:

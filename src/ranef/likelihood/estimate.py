@@ -3,9 +3,13 @@
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
+import numpy as np
+
 from ranef.algebra.basis import Basis
 from ranef.algebra.layout import Layout
 from ranef.algebra.pattern import Pattern
+from ranef.design.design import Design
+from ranef.families.family import Family, Response
 from ranef.runtime.arrays import Floats, Mask
 
 
@@ -18,17 +22,42 @@ class DegreesOfFreedom(Protocol):
 class Optimum(NamedTuple):
     """Enough to rebuild an estimate from its design, without a search.
 
-    The group effects have covariance sigma^2 basis @ covariance @ basis'.
+    The group effects have covariance basis @ covariance @ basis', times sigma^2 in a linear model.
     """
 
     basis: Floats
     covariance: Floats
     converged: bool
+    coefficients: Floats = np.empty(0)
+    """Those that the search moved, one predictor after another."""
+    errors: Floats = np.empty((0, 0))
+    """Outside linear models: E, such that E E' is the covariance of the estimates of
+    `covariance`, row by row, and of `coefficients`."""
+    group_part: Floats = np.empty(0)
+    """Outside linear models: what the group effects add to each row's eta."""
+    quadrature: int = 1
+    shift: float = 0.0
+    """By how many standard errors Laplace was found to be off, if that was checked."""
+
+
+class Coefficients(NamedTuple):
+    """Those of one predictor: values + root @ xi, with the xi of `Estimate`."""
+
+    values: Floats
+    """One per column; zero for an aliased one."""
+    root: Floats
+    basis: Basis
+    runaway: Floats
+    """As columns, the directions in which the likelihood rises for ever."""
+
+    @property
+    def infinite(self) -> Mask:
+        return np.asarray(np.any(self.runaway != 0, axis=1))
 
 
 @dataclass(frozen=True, eq=False)
 class Estimate:
-    """The joint distribution of the coefficients and the group effects, given the variances.
+    """The joint distribution of the coefficients and the group effects.
 
     With xi ~ Normal(0, I) and eta ~ Normal(0, M), where `factor` factorises inv(M):
 
@@ -39,18 +68,20 @@ class Estimate:
     method: str
     loglik: float
     parameter_count: int
-    sigma: float
+    scale: float | None
+    """sigma or shape, at the dispersion's baseline."""
     optimum: Optimum
 
-    beta: Floats
-    """One per fixed column; zero for an aliased one."""
-    beta_root: Floats
-    fixed_basis: Basis
-    """Of the fixed columns alone."""
-    df: DegreesOfFreedom
+    coefficients: dict[str, Coefficients]
+    """Under "mean", and any of "dispersion", "zero_inflation" and "thresholds". In a linear model
+    the dispersion's root has further columns, for errors that are independent of xi."""
+    df: DegreesOfFreedom | None
+    """None where tests are z tests."""
 
     layout: Layout
     root: Floats
+    covariance_slopes: Floats | None
+    """Outside linear models, how root @ root' changes with each xi."""
     degenerate: Mask
     """Which columns of `root` are zero."""
     modes: Floats
@@ -61,3 +92,36 @@ class Estimate:
     """M's entries in `layout`."""
     tangled: list[str]
     """The groupings whose variances the design cannot tell apart."""
+
+    @property
+    def beta(self) -> Floats:
+        return self.coefficients["mean"].values
+
+    @property
+    def beta_root(self) -> Floats:
+        return self.coefficients["mean"].root
+
+    @property
+    def fixed_basis(self) -> Basis:
+        return self.coefficients["mean"].basis
+
+
+class Fitted(NamedTuple):
+    design: Design
+    family: Family
+    response: Response
+    estimate: Estimate
+
+
+def covariance_in(basis: Floats, optimum: Optimum) -> Floats:
+    """A saved covariance matrix in this basis."""
+    # Exactly the identity when the basis comes out as it did before.
+    change = np.eye(len(basis)) + np.linalg.solve(basis, optimum.basis - basis)
+    return np.asarray(change @ optimum.covariance @ change.T)
+
+
+def baseline_scale(design: Design, dispersion: Floats) -> float:
+    """sigma or shape where the dispersion's covariates are zero and its factors at baseline."""
+    terms = design.sides["dispersion"].terms if "dispersion" in design.sides else ()
+    starts = [term.start for term in terms if all(part.levels for part in term.parts)]
+    return float(np.exp(dispersion[min(starts, default=0)]))

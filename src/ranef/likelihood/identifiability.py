@@ -17,8 +17,8 @@ from ranef.runtime.jit import helper, kernel
 DEPENDENT = 1e-11
 
 
-def check_identifiable(design: Design, products: Products) -> list[str]:
-    """Refuse terms that the residual or the fixed part duplicates.
+def check_identifiable(design: Design, products: Products, has_residual: bool = True) -> list[str]:
+    """Refuse terms that the fixed part duplicates, or the residual if there is one.
 
     Returns the groupings whose variances duplicate each other. The rest of such a fit is sound.
     """
@@ -26,13 +26,16 @@ def check_identifiable(design: Design, products: Products) -> list[str]:
     owners = [grouping for grouping in design.groupings for _ in range(grouping.width)]
     if not owners:
         return []
-    if len(owners[0].levels) >= rows:
+    if has_residual and len(owners[0].levels) >= rows:
         raise DataError(
             f"{owners[0].name!r} has a different value in every row, so its variance cannot be "
             "told from the residual's. Group by a column that repeats, such as the subject; "
             "the group goes after the bar, as in (x | subject)."
         )
-    left, cosines = _diagnose(tables, cone, products.sums, rows)
+    rank = int(products.fixed_basis.kept[: design.fixed.width].sum())
+    left, cosines = _diagnose(tables, cone, products.sums, rows, rank)
+    if not has_residual:
+        cosines[-1, :-1] = cosines[:-1, -1] = 0.0
     if min(left) < 1e-10:
         name = owners[int(left.argmin())].name
         raise DataError(
@@ -57,7 +60,9 @@ def check_identifiable(design: Design, products: Products) -> list[str]:
 
 
 @kernel
-def _diagnose(tables: Tables, cone: Cone, sums: Sums, rows: int) -> tuple[Floats, Floats]:
+def _diagnose(
+    tables: Tables, cone: Cone, sums: Sums, rows: int, rank: int
+) -> tuple[Floats, Floats]:
     """The share of each group effect that X leaves unexplained, and the variances' cosines.
 
     The shares are eigenvalues of the level sums of Z'(I - X X')Z / rows, where those of Z'Z are 1.
@@ -65,8 +70,9 @@ def _diagnose(tables: Tables, cone: Cone, sums: Sums, rows: int) -> tuple[Floats
     left, zt = np.zeros((cone.order, cone.order)), sums.zt
     for a in range(cone.order):
         left[a, a] = 1.0
-    add_level_products(tables, -1 / rows, zt, left)
-    add_level_products(tables, 1 / rows, part(zt, 0, len(zt), zt.shape[1] - 1, 1), left)
+    add_level_products(tables, -1 / rows, zt, zt, left)
+    zy = part(zt, 0, len(zt), rank, zt.shape[1] - rank)
+    add_level_products(tables, 1 / rows, zy, zy, left)
     return spectrum(cone, to_point(cone, left))[0], _variance_cosines(tables, cone, sums.zz, rows)
 
 

@@ -1,4 +1,4 @@
-"""Minimise a deviance over covariance matrices, by Newton steps that stay in the cone.
+"""Minimise a deviance over covariance matrices and free parameters, by Newton steps in the cone.
 
 Each step minimises a quadratic model over the cone, on the variance scale. So a zero variance or a
 correlation of 1 is reached exactly, and is kept only if the gradient there points outwards. The
@@ -6,16 +6,17 @@ model's Hessian starts as the deviance's own cheap estimate, and is then refined
 or measured if progress is slow. Steps that fail are damped (Levenberg 1944).
 """
 
-import math
-from collections.abc import Callable
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from ranef.algebra.cone import Cone, kronecker, spectrum
-from ranef.algebra.dense import cholesky, invert_lower, solve, solve_positive
+from ranef.algebra.cone import Cone, spectrum
+from ranef.algebra.dense import solve_positive
 from ranef.algebra.quadratic import minimise_quadratic
+from ranef.likelihood.chart import Chart, Evaluation
+from ranef.likelihood.hessian import measure_hessian
 from ranef.runtime.arrays import Floats
+from ranef.runtime.progress import Progress
 
 MAX_STEPS = 1_000
 NEAR = 1.0
@@ -26,55 +27,18 @@ AGAIN = 5
 LEAST_DAMPING, MOST_DAMPING = 1e-9, 1e12
 WORST_PRECISION = 1e-4
 
-
-class Evaluation(Protocol):
-    """A deviance at one point."""
-
-    point: Floats
-    variances: Floats
-    """The point's eigenvalues."""
-    value: float
-    noise: float
-    """The rounding error in `value`."""
-    gradient: Floats
-    precision: float
-    """The relative rounding error in `gradient`."""
-    metric: Floats
-    """A matrix whose Kronecker square has about the Hessian's scale."""
-
-    def curvature(self) -> Floats:
-        """A cheap estimate of the Hessian."""
-
-
 State = TypeVar("State", bound=Evaluation)
-
-
-class Chart(NamedTuple):
-    """Coordinates of the cone in which a unit is about one standard error.
-
-    The Hessian changes slowly in them, so it is carried from each point's chart to the next.
-    """
-
-    to_point: Floats
-    from_point: Floats
-
-    @classmethod
-    def at(cls, cone: Cone, state: Evaluation) -> "Chart":
-        root = cholesky(state.metric)  # in Fortran order, so its transpose suits a kernel
-        up, axes = root.T, invert_lower(root).T
-        return cls(kronecker(cone, axes, axes), kronecker(cone, up, up))
-
-    def pull(self, hessian: Floats) -> Floats:
-        return np.asarray(self.to_point.T.dot(hessian).dot(self.to_point))
 
 
 class Descent(NamedTuple, Generic[State]):
     state: State
     converged: bool
     steps: int
+    target: Floats
+    """Where one more step would lead."""
 
 
-class _Step(NamedTuple):
+class Step(NamedTuple):
     target: Floats
     rank: int
     decrement: float
@@ -83,70 +47,76 @@ class _Step(NamedTuple):
     """The decrement over the squared length."""
 
 
-def minimise(
-    cone: Cone, evaluate: Callable[[Floats], State], state: State, tolerance: float
-) -> Descent[State]:
+def minimise(cone: Cone, state: State, tolerance: float, progress: Progress) -> Descent[State]:
     """Descend until the Newton decrement is below `tolerance`."""
-    chart = Chart.at(cone, state)
-    hessian, damping, taken = chart.pull(state.curvature()), LEAST_DAMPING, 0
-    identity = np.eye(cone.size)
+    curvature = state.curvature()
+    chart = Chart.at(cone, state, curvature)
+    hessian, damping, taken = chart.pull(curvature), LEAST_DAMPING, 0
+    identity = np.eye(state.point.size)
     for _ in range(MAX_STEPS):
         if not damping < MOST_DAMPING:
             break
-        step = _model_step(cone, state, chart, hessian + damping * identity)
+        step = model_step(cone, state.point, state.gradient, chart, hessian + damping * identity)
         if step is None:
             damping = max(4 * damping, 1e-3)
             continue
-        settled = (
-            step.decrement < max(tolerance, state.noise * state.precision) / (1 + damping) ** 2
-        )
-        if settled and step.rank >= _rank(state.variances):
-            return Descent(state, True, taken)
-        trial = evaluate(step.target)
-        fall = 2 * (state.value - trial.value + state.noise)
-        if not fall >= 1e-4 * step.decrement:
+        enough = max(tolerance, state.noise * state.precision) / (1 + damping) ** 2
+        if step.decrement < enough and step.rank >= _rank(state.variances):
+            return Descent(state, True, taken, step.target)
+        progress.step()
+        trial = state.moved(step.target, step.decrement)
+        fall = -np.inf if trial is None else 2 * (state.value - trial.value + state.noise)
+        if trial is None or not fall >= 1e-4 * step.decrement:
             damping = max(4 * damping, step.stiffness / 2)
             continue
         if trial.precision > WORST_PRECISION:
-            return Descent(trial, False, taken)
+            return Descent(trial, False, taken, trial.point)
         damping = max(damping / 10, LEAST_DAMPING) if fall > step.decrement / 2 else damping
-        chart, taken = Chart.at(cone, trial), taken + 1
-        if taken >= PATIENCE and (taken - PATIENCE) % AGAIN == 0:
-            hessian = chart.pull(measure_hessian(cone, evaluate, trial))
-        elif taken >= PATIENCE or step.decrement < NEAR:
+        taken += 1
+        measure = taken >= PATIENCE and (taken - PATIENCE) % AGAIN == 0
+        if measure or (taken < PATIENCE and step.decrement >= NEAR):
+            curvature = trial.curvature()
+            chart = Chart.at(cone, trial, curvature)
+            measured = measure_hessian(cone, trial, chart, progress) if measure else curvature
+            hessian = chart.pull(measured if np.isfinite(measured.sum()) else curvature)
+        else:
+            chart = Chart.at(cone, trial, curvature)
             moved = chart.from_point.dot(trial.point - state.point)
             hessian = _secant(hessian, moved, (trial.gradient - state.gradient).dot(chart.to_point))
-        else:
-            hessian = chart.pull(trial.curvature())
         state = trial
-    return Descent(state, False, taken)
+    return Descent(state, False, taken, state.point)
 
 
-def measure_hessian(
-    cone: Cone, evaluate: Callable[[Floats], Evaluation], state: Evaluation
-) -> Floats:
-    """Forward differences of the exact gradient, in directions v v' that cannot leave the cone."""
-    chart = Chart.at(cone, state)
-    size = math.sqrt(state.precision) * (1 + max(chart.from_point.dot(state.point).tolist()))
-    steps = size * cone.spanning_rays().dot(chart.to_point.T)
-    changes = np.array([evaluate(state.point + step).gradient for step in steps]) - state.gradient
-    hessian = solve(steps, changes)
-    return (hessian + hessian.T) / 2
-
-
-def _model_step(cone: Cone, state: Evaluation, chart: Chart, hessian: Floats) -> _Step | None:
-    gradient = state.gradient.dot(chart.to_point)
+def model_step(
+    cone: Cone, point: Floats, gradient: Floats, chart: Chart, hessian: Floats
+) -> Step | None:
+    """To the least of a quadratic model, whose Hessian is in the chart. None if it has no least."""
+    gradient = gradient.dot(chart.to_point)
     if (move := solve_positive(hessian, -gradient)) is not None:
-        target = state.point + chart.to_point.dot(move)
+        target = point + chart.to_point.dot(move)
         rank = _rank(spectrum(cone, target)[0])
     if move is None or rank < cone.order:
-        origin = chart.from_point.dot(state.point)
-        if (best := minimise_quadratic(cone, origin, gradient, hessian)) is None:
+        origin = chart.from_point.dot(point)
+        if (best := _least_in_cone(cone, origin, gradient, hessian)) is None:
             return None
         move, target = best - origin, chart.to_point.dot(best)
         rank = _rank(spectrum(cone, target)[0])
     decrement = -float((2 * gradient + hessian.dot(move)).dot(move))
-    return _Step(target, rank, decrement, decrement / (float(move.dot(move)) + 1e-300))
+    return Step(target, rank, decrement, decrement / (float(move.dot(move)) + 1e-300))
+
+
+def _least_in_cone(cone: Cone, origin: Floats, gradient: Floats, hessian: Floats) -> Floats | None:
+    """The free parameters are eliminated first."""
+    if origin.size == cone.size:
+        return minimise_quadratic(cone, origin, gradient, hessian)
+    own, free = slice(cone.size), slice(cone.size, None)
+    pulls = solve_positive(hessian[free, free], np.c_[gradient[free], hessian[free, own]])
+    if pulls is None:
+        return None
+    reduced = np.c_[gradient[own], hessian[own, own]] - hessian[own, free].dot(pulls)
+    if (best := minimise_quadratic(cone, origin[own], reduced[:, 0], reduced[:, 1:])) is None:
+        return None
+    return np.concatenate([best, origin[free] - pulls[:, 0] - pulls[:, 1:].dot(best - origin[own])])
 
 
 def _secant(hessian: Floats, step: Floats, change: Floats) -> Floats:

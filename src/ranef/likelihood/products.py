@@ -13,6 +13,7 @@ from ranef.algebra.cone import Cone, to_matrix, to_point
 from ranef.algebra.dense import times
 from ranef.algebra.layout import Layout
 from ranef.algebra.levelwise import add_products, congruence, transform
+from ranef.algebra.rowwise import Incidence
 from ranef.design.design import Design
 from ranef.errors import DataError, counted
 from ranef.runtime.arrays import Floats
@@ -48,11 +49,12 @@ class Products:
     group_basis: Floats
 
 
-def cross_products(design: Design, response: Floats) -> Products:
+def cross_products(design: Design, response: Floats | None, weights: Floats | None) -> Products:
+    """Without a response, T is X alone."""
     layout = group_layout(design)
     cone = Cone.of_blocks([size for grouping in design.groupings for size in grouping.block_sizes])
     _require_room(design, layout, cone)
-    reader = _Reader(design, layout, response)
+    reader = Reader(design, layout, response, weights)
     with np.errstate(over="ignore", invalid="ignore"):
         sums = reader.sum_products()
         fixed = basis_from_gram(sums.tt)
@@ -79,6 +81,31 @@ def group_layout(design: Design) -> Layout:
     )
 
 
+def standard_columns(design: Design, products: Products) -> tuple[Floats, Incidence]:
+    """X, transposed, and Z for all the fitted rows, in standard form but without weights."""
+    rows, layout, width = design.rows, products.layout, design.fixed.width
+    count = width + 2 * design.group_width + len(layout.pairs) + 60
+    purpose = f"{counted(width, 'fixed column')} in {counted(rows.length, 'row')}"
+    require_memory(1.5 * count * rows.length, purpose, "Use fewer predictors, or fewer rows.")
+    transform = products.fixed_basis.transform[:width, : products.fixed_basis.kept[:width].sum()]
+    x, z = np.empty((transform.shape[1], rows.length)), np.empty((layout.width, rows.length))
+    for chunk in design.chunks(0, rows.length):
+        x[:, chunk] = times(transform.T, design.fixed_matrix(rows, chunk))
+        z[:, chunk] = times(products.group_basis.T, design.group_matrix(rows, chunk))
+    return x, Incidence.of(layout, z, [design.cells(*pair) for pair in layout.pairs])
+
+
+def side_basis(design: Design, name: str) -> tuple[Basis, Floats]:
+    """A side's orthonormal basis, and its columns in that basis."""
+    columns = design.side_matrix(name, design.rows, slice(0, design.rows.length))
+    with np.errstate(over="ignore", invalid="ignore"):
+        basis = basis_from_gram(times(columns, columns.T))
+    if basis is None:
+        factor = triangular_factor([np.vstack([np.ones(design.rows.length), columns])])
+        basis = basis_from_factor(_in_range(factor, design.sides[name].names))
+    return basis, times(basis.transform.T, columns)
+
+
 def _require_room(design: Design, layout: Layout, cone: Cone) -> None:
     width = design.fixed.width + 1
     vectors = layout.size * max(6 * width, 4 * cone.size)
@@ -90,10 +117,11 @@ def _require_room(design: Design, layout: Layout, cone: Cone) -> None:
 
 
 @dataclass(frozen=True)
-class _Reader:
+class Reader:
     design: Design
     layout: Layout
-    response: Floats
+    response: Floats | None
+    weights: Floats | None
 
     def sum_products(self, bases: tuple[Floats, Floats] | None = None) -> Sums:
         """How the rows are split depends only on the data, so threads change no digit."""
@@ -109,9 +137,13 @@ class _Reader:
 
     def fixed_basis(self) -> Basis:
         design = self.design
-        names = [*design.fixed.names, str(design.formula.response)]
+        names = design.fixed.names + [str(design.formula.response)] * (self.response is not None)
         chunks = (self._with_constant(self._fixed(chunk), chunk) for chunk in self._all_chunks())
-        basis = basis_from_factor(_in_range(triangular_factor(chunks), names), exact_last=True)
+        basis = basis_from_factor(
+            _in_range(triangular_factor(chunks), names), self.response is not None
+        )
+        if self.response is None:
+            return basis
         if (rank := int(basis.kept[:-1].sum())) >= design.rows.length:
             raise DataError(
                 f"The model has {counted(design.fixed.width, 'coefficient')} but only "
@@ -144,7 +176,8 @@ class _Reader:
 
     def _sum(self, start: int, stop: int, bases: tuple[Floats, Floats] | None) -> Sums:
         design, layout = self.design, self.layout
-        width = design.fixed.width + 1 if bases is None else bases[0].shape[1]
+        width = design.fixed.width + (self.response is not None)
+        width = width if bases is None else bases[0].shape[1]
         zz = np.zeros(layout.entry_count)
         zt, tt = np.zeros((layout.size, width)), np.zeros((width, width))
         for chunk in design.chunks(start, stop):
@@ -156,9 +189,8 @@ class _Reader:
                 out = zt[group.effects].reshape(group.width, -1, width)
                 add_products(codes[chunk], z[group.columns], t, out)
             for (a, b), pair in layout.pairs.items():
-                cells = design.rows.codes[a] if a == b else design.crossings[a, b].cells
                 left, right = z[pair.first.columns], z[pair.second.columns]
-                add_products(cells[chunk], left, right, pair.blocks(zz))
+                add_products(design.cells(a, b)[chunk], left, right, pair.blocks(zz))
         return Sums(zz, zt, tt)
 
     def _all_chunks(self) -> Iterator[slice]:
@@ -166,6 +198,8 @@ class _Reader:
 
     def _fixed(self, chunk: slice) -> Floats:
         rows = self.design.rows
+        if self.response is None:
+            return self._weighted(self.design.fixed_matrix(rows, chunk), chunk)
         t = self.design.fixed_matrix(rows, chunk, spare=1)
         t[-1] = self.response[chunk]
         if rows.offset is not None:
@@ -179,8 +213,8 @@ class _Reader:
         return np.vstack([self._weighted(np.ones(columns.shape[1]), chunk), columns])
 
     def _weighted(self, columns: Floats, chunk: slice) -> Floats:
-        if (weights := self.design.rows.weights) is not None:
-            columns *= np.sqrt(weights[chunk])
+        if self.weights is not None:
+            columns *= np.sqrt(self.weights[chunk])
         return columns
 
 

@@ -3,25 +3,47 @@
 from collections.abc import Iterator
 from itertools import compress
 
-from ranef.design.design import Design
+import numpy as np
+
 from ranef.errors import counted, listing
+from ranef.inference.coefficients import shown
+from ranef.inference.residuals import overdispersion
 from ranef.inference.variances import Block, blocks
-from ranef.likelihood.estimate import Estimate
+from ranef.likelihood.estimate import Estimate, Fitted
+
+FLAGGED_SHIFT, SERIOUS_SHIFT = 0.25, 1.0
+"""Standard errors by which the Laplace approximation is off."""
+BAYES = "full Bayes (ranef.sample, not yet released)"
 
 
-def cautions(design: Design, estimate: Estimate) -> Iterator[str]:
+def all_notes(fitted: Fitted) -> list[str]:
+    return [*cautions(fitted), *_remarks(fitted)]
+
+
+def cautions(fitted: Fitted) -> Iterator[str]:
     """Each of these is also raised as a warning. A sound fit has none."""
+    design, family, _, estimate = fitted
     if not estimate.optimum.converged:
-        yield (
-            "The fit did not converge, so these numbers may not be the best ones. "
-            "Simplify the group terms, for example with fewer slopes."
-        )
-    if dropped := list(compress(design.fixed.names, ~estimate.fixed_basis.kept)):
+        remedy = "Simplify the group terms, for example with fewer slopes."
+        if family.link.name not in (family.links[0], "probit", "cloglog"):
+            remedy = (
+                f"Some means may lie at the edge of their range: try the {family.links[0]} link."
+            )
+        yield f"The fit did not converge, so these numbers may not be the best ones. {remedy}"
+    dropped = list(compress(design.fixed.names, ~estimate.fixed_basis.kept))
+    for side, columns in design.sides.items():
+        lost = compress(columns.names, ~estimate.coefficients[side].basis.kept)
+        dropped += [f"{side}: {name}" for name in lost]
+    if dropped:
         yield (
             f"Dropped {listing(dropped)}: "
             f"{'this column is' if len(dropped) == 1 else 'each of these columns is'} a "
             "combination of earlier ones, as with a duplicate predictor or an empty cell."
         )
+    if any(own.runaway.size for own in estimate.coefficients.values()):
+        yield from _infinite(fitted)
+    if estimate.optimum.quadrature == 1 and estimate.optimum.shift > SERIOUS_SHIFT:
+        yield _rough(estimate)
     if estimate.tangled:
         yield (
             f"The data cannot tell apart the variances of {listing(estimate.tangled)}: other "
@@ -31,6 +53,81 @@ def cautions(design: Design, estimate: Estimate) -> Iterator[str]:
         )
     if estimate.degenerate.any():
         yield from (_boundary(b) for b in blocks(design, estimate) if b.rank < len(b.names))
+
+
+def _remarks(fitted: Fitted) -> Iterator[str]:
+    """These concern the choice of model or method, so they raise no warning."""
+    _, family, _, estimate = fitted
+    if estimate.optimum.quadrature == 1 and FLAGGED_SHIFT < estimate.optimum.shift <= SERIOUS_SHIFT:
+        yield _rough(estimate)
+    if (found := overdispersion(fitted)) and found.ratio > 1.1 and found.z > 3:
+        remedy = "Use the negbinomial family, or add" if family.counts else "Add"
+        yield (
+            f"Overdispersion: the responses vary {found.ratio:.1f} times as much as the "
+            f"{family.name} family allows, so standard errors may be too small. {remedy} a term "
+            "(1 | row) for a column that numbers the rows."
+        )
+
+
+def _rough(estimate: Estimate) -> str:
+    size = f"about {estimate.optimum.shift:.1f}" if estimate.optimum.shift < 5 else "several"
+    return (
+        f"The Laplace approximation moves an estimate or an sd by {size} standard errors here, "
+        "because each group's rows say little about its effects. It usually understates the sds. "
+        f"Quadrature mends this for one grouping factor with up to three effects; {BAYES} does "
+        "for any model."
+    )
+
+
+def _infinite(fitted: Fitted) -> Iterator[str]:
+    design, _, _, estimate = fitted
+    names: dict[str, list[str]] = {}
+    for part in shown(fitted):
+        key = "mean" if part.predictor == "thresholds" else part.predictor
+        names.setdefault(key, []).extend(compress(part.names, part.infinite))
+    withheld = "The values shown are only where the search stopped, and their tests are withheld."
+    if names["mean"]:
+        yield (
+            f"Separation: {_certain_rows(fitted)}, so there is no finite estimate for "
+            f"{listing(names['mean'])}. {withheld} Test such a term with ranef.compare, merge "
+            f"sparse levels, or give it a prior with {BAYES}."
+        )
+    if "dispersion" in estimate.coefficients and estimate.coefficients["dispersion"].infinite.any():
+        which = f" in some rows ({listing(names['dispersion'])})" if "dispersion" in names else ""
+        yield (
+            f"The shape has no finite estimate{which}: those counts vary no more than Poisson "
+            "counts would. The fit is valid, and there the same as the poisson family's."
+        )
+    if "zero_inflation" in design.sides and names["zero_inflation"]:
+        yield (
+            f"There is no finite estimate for {listing(names['zero_inflation'])}: in some rows the "
+            f"chance of an extra zero is estimated as 0 or 1. {withheld} The fit is valid; a "
+            "simpler zero_inflation formula, or none, fits as well."
+        )
+
+
+def _certain_rows(fitted: Fitted) -> str:
+    """Name a level whose responses are all alike, if there is one."""
+    design, _, response, estimate = fitted
+    values, outcome = response.values, repr(str(design.formula.response))
+    ends = (
+        {0.0: "is always 0"}
+        if fitted.family.counts
+        else {0.0: "has only failures", 1.0: "has only successes"}
+    )
+    if response.categories.size:
+        ends = {response.categories[k]: f"is always {response.labels[k]!r}" for k in (0, -1)}
+    infinite = estimate.coefficients["mean"].infinite
+    terms = (term for term in design.fixed.terms if infinite[term.span].any())
+    for term in (term for term in terms if term.parts and all(p.levels for p in term.parts)):
+        codes = np.array([design.rows.variables[part.variable] for part in term.parts], np.intp)
+        cells, inverse = np.unique(codes, axis=1, return_inverse=True)
+        for end, finding in ends.items():
+            if (alike := np.bincount(inverse.ravel(), values != end) == 0).any():
+                pairs = zip(term.parts, cells[:, alike.argmax()], strict=True)
+                where = " and ".join(f"{p.variable} is {(p.levels or [])[k]!r}" for p, k in pairs)
+                return f"{outcome} {finding} where {where}"
+    return f"the predictors give {outcome} for certain in some rows"
 
 
 def _boundary(block: Block) -> str:
@@ -52,36 +149,3 @@ def _boundary(block: Block) -> str:
         f"{finding} The fit is valid, but the data are too few to separate them. "
         "A term with || or with fewer slopes may fit as well."
     )
-
-
-def data_lines(design: Design) -> Iterator[str]:
-    """The rows used, the groups and how they relate."""
-    frame = design.rows.frame
-    rows = counted(design.rows.length, "row")
-    if frame.dropped:
-        causes = ", ".join(f"{reason} in {count:,}" for reason, count in frame.dropped.items())
-        rows += f" used, {frame.used.size - design.rows.length:,} left out ({causes})"
-    yield rows + ("" if design.weights_name is None else f", weighted by {design.weights_name}")
-    for number, grouping in enumerate(design.groupings):
-        related: dict[str, list[str]] = {}
-        for outer in range(number + 1, len(design.groupings)):
-            related.setdefault(_relation(design, number, outer), []).append(
-                design.groupings[outer].name
-            )
-        relations = "".join(f"; {how} {', '.join(names)}" for how, names in related.items())
-        yield f"{grouping.name}: {counted(len(grouping.levels), 'level')}{relations}"
-
-
-def _relation(design: Design, inner: int, outer: int) -> str:
-    cells = design.crossings[inner, outer].first.size
-    sizes = len(design.groupings[inner].levels), len(design.groupings[outer].levels)
-    if cells == sizes[0]:
-        return "the same groups as" if cells == sizes[1] else "nested in"
-    return "crossed with" if cells == sizes[0] * sizes[1] else "partly crossed with"
-
-
-def baselines(design: Design) -> list[str]:
-    """The level that each fixed factor's coefficients are compared with."""
-    parts = (part for term in design.fixed.terms for part in term.parts)
-    found = (f"{p.variable} = {p.levels[0]}" for p in parts if p.levels and p.width < len(p.levels))
-    return list(dict.fromkeys(found))

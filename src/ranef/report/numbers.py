@@ -15,8 +15,8 @@ def to_precision(values: Sequence[float], unit: float) -> list[str]:
 
 
 def significant(value: float) -> str:
-    if value == 0:
-        return "0"
+    if value == 0 or not math.isfinite(value):
+        return f"{value:g}"
     place = math.floor(math.log10(abs(value)))
     return f"{value:.{max(DIGITS - 1 - place, 0)}f}" if -4 <= place <= 8 else f"{value:.3e}"
 

@@ -1,68 +1,98 @@
 """The summary of a fit."""
 
 import math
+from collections.abc import Iterator
 
 import pandas as pd
 
-from ranef.design.design import Design
 from ranef.inference.anova import anova_table
 from ranef.inference.coefficients import coefficient_table
+from ranef.inference.compare import criteria
+from ranef.inference.residuals import overdispersion
 from ranef.inference.variances import blocks
-from ranef.likelihood.estimate import Estimate
+from ranef.likelihood.estimate import Fitted
+from ranef.report.description import baselines, model_lines, title
 from ranef.report.document import Document, Grid, Section
-from ranef.report.notes import baselines, cautions, data_lines
+from ranef.report.notes import all_notes
 from ranef.report.numbers import p_value, significant, to_precision
 
 
-def summarise(
-    design: Design, estimate: Estimate, criteria: dict[str, float], anova: int | None
-) -> Document:
-    title = f"Linear {'mixed ' * bool(design.groupings)}model, fitted by {estimate.method}"
-    scores = ", ".join(f"{name} {value:.2f}" for name, value in criteria.items())
-    lines = [" ".join(design.formula.text.split()), *data_lines(design), scores]
-    sections = [Section(title, lines=lines)]
-    coefficients = coefficient_table(design, estimate, level=0.95)
+def summarise(fitted: Fitted, anova: int | None, ratios: bool) -> Document:
+    design, family, _, estimate = fitted
+    scores = "log-likelihood {:.2f}, AIC {:.2f}, BIC {:.2f}".format(*criteria(fitted))
+    sections = [Section(title(fitted), lines=[*model_lines(fitted), scores])]
+    coefficients = coefficient_table(fitted, 0.95, ratios)
     if len(coefficients):
-        title = "Fixed effects" + " (Satterthwaite df)" * bool(design.groupings)
+        heading = "Fixed effects" + " (Satterthwaite df)" * bool(design.groupings and family.linear)
+        heading += f", as {family.ratio_name} ratios" * ratios
         compared = [f"Baseline: {', '.join(found)}"] if (found := baselines(design)) else []
-        sections.append(Section(title, _coefficient_grid(coefficients), compared))
+        sections.append(Section(heading, _coefficient_grid(coefficients, family.linear), compared))
     if anova is not None:
-        sections.append(_anova_section(anova_table(design, estimate, anova), anova))
-    sections.append(Section("Variances", _variance_grid(design, estimate)))
-    if notes := list(cautions(design, estimate)):
+        sections.append(_anova_section(anova_table(design, estimate, anova), anova, family.linear))
+    grid, lines = _variance_grid(fitted), list(_spread_lines(fitted))
+    if grid or lines:
+        sections.append(Section("Variances", grid, lines))
+    if notes := all_notes(fitted):
         sections.append(Section("Notes", lines=notes))
     return Document(sections)
 
 
-def _coefficient_grid(table: pd.DataFrame) -> Grid:
+def _coefficient_grid(table: pd.DataFrame, linear: bool) -> Grid:
     rows = []
-    for row in table.to_dict("records"):
-        values = [row[name] for name in ("estimate", "std_error", "conf_low", "conf_high")]
-        tests = f"{row['statistic']:z.2f}", f"{row['df']:.1f}", p_value(row["p_value"])
-        rows.append([row["term"], *to_precision(values, row["std_error"]), *tests])
-    return Grid(["term", "estimate", "std. error", "2.5%", "97.5%", "t", "df", "p"], rows, labels=1)
+    for term, estimate, error, statistic, df, p, low, high in table.itertuples(index=False):
+        if math.isnan(error):
+            rows.append([term, significant(estimate), *"-" * (5 + linear)])
+            continue
+        tests = f"{statistic:z.2f}", *[f"{df:.1f}"] * linear, p_value(p)
+        rows.append([term, *to_precision([estimate, error, low, high], error), *tests])
+    tests = ("t", "df", "p") if linear else ("z", "p")
+    return Grid(["term", "estimate", "std. error", "2.5%", "97.5%", *tests], rows, labels=1)
 
 
-def _anova_section(table: pd.DataFrame, kind: int) -> Section:
-    rows = [
-        [term, str(count), f"{df:.1f}", significant(f), p_value(p)] if count else [term, *"----"]
-        for term, count, df, f, p in table.itertuples(index=False)
-    ]
-    gaps = ["-: empty cells or duplicate columns leave no such test."] * (
-        0 in table["num_df"].array
+def _anova_section(table: pd.DataFrame, kind: int, linear: bool) -> Section:
+    header = (
+        ["term", "num. df", "den. df", "F", "p"] if linear else ["term", "df", "chi-square", "p"]
     )
-    grid = Grid(["term", "num. df", "den. df", "F", "p"], rows, labels=1)
-    return Section(f"F tests, type {'I' * kind}", grid, gaps)
+    rows = [
+        [term, *"-" * (3 + linear)]
+        if math.isnan(p)
+        else [term, str(count), *[f"{df:.1f}"] * linear, significant(statistic), p_value(p)]
+        for term, count, df, statistic, p in table.itertuples(index=False)
+    ]
+    causes = (
+        "empty cells or duplicate columns" if linear else "empty cells, duplicates or separation"
+    )
+    gaps = [f"-: {causes} leave no such test."] * bool(table["p_value"].isna().any())
+    return Section(
+        f"{'F' if linear else 'Wald'} tests, type {'I' * kind}", Grid(header, rows, 1), gaps
+    )
 
 
-def _variance_grid(design: Design, estimate: Estimate) -> Grid:
+def _spread_lines(fitted: Fitted) -> Iterator[str]:
+    design, family, _, estimate = fitted
+    baseline = "dispersion" in design.sides
+    if family.scale_name == "shape" and estimate.scale is not None:
+        infinite = not baseline and estimate.coefficients["dispersion"].infinite.any()
+        shape = "infinite" if infinite else significant(estimate.scale)
+        yield f"shape {shape}{' at the baseline' * baseline}"
+    elif baseline:
+        yield "The residual's is at the dispersion's baseline."
+    if found := overdispersion(fitted):
+        yield f"Pearson dispersion {found.ratio:.2f}, where 1 is expected"
+
+
+def _variance_grid(fitted: Fitted) -> Grid | None:
     """Each effect's row ends with its correlations with the effects above it in its block."""
+    design, family, _, estimate = fitted
     rows = []
     for block in blocks(design, estimate):
         for a, (name, sd) in enumerate(zip(block.names, block.sd, strict=True)):
             linked = ["" if math.isnan(r) else f"{r:z.2f}" for r in block.correlation[a, :a]]
             rows.append([block.group, name, significant(sd**2), significant(sd), *linked])
-    rows.append(["Residual", "", significant(estimate.sigma**2), significant(estimate.sigma)])
+    if family.scale_name == "sigma" and estimate.scale is not None:
+        rows.append(["Residual", "", significant(estimate.scale**2), significant(estimate.scale)])
+    if not rows:
+        return None
     width = max(map(len, rows))
     header = ["group", "term", "variance", "sd", "correlation", *[""] * width][:width]
     return Grid(header, [row + [""] * (width - len(row)) for row in rows], labels=2)

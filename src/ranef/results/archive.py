@@ -3,7 +3,6 @@
 import json
 import zipfile
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,13 +12,13 @@ import ranef
 from ranef.design.frame import Frame
 from ranef.errors import RanefError
 from ranef.likelihood.estimate import Optimum
-from ranef.runtime.files import Location, replacing
+from ranef.runtime.files import Location, local_path, replacing
 from ranef.runtime.memory import require_memory
 from ranef.table.columns import Column
 from ranef.table.factor import Factor
 
 FORMAT = "ranef model"
-VERSION = 1
+VERSION = 2
 MANIFEST = "model.json"
 _NUMBER_TYPES = {"float": "<f8", "integer": "<i8"}
 _FACTOR_KINDS = ("text", "category", "logical", "date", "number")
@@ -30,7 +29,9 @@ class Saved:
     """All else is computed from these, as it was in the fit."""
 
     formula: str
+    sides: dict[str, str]
     family: str
+    link: str | None
     method: str
     weights: str | None
     frame: Frame
@@ -44,7 +45,9 @@ def write_archive(location: Location, saved: Saved) -> None:
         "version": VERSION,
         "written_by": ranef.__version__,
         "formula": saved.formula,
+        "sides": saved.sides,
         "family": saved.family,
+        "link": saved.link,
         "method": saved.method,
         "weights": saved.weights,
         "columns": [description for description, _ in columns],
@@ -52,17 +55,23 @@ def write_archive(location: Location, saved: Saved) -> None:
         "basis": saved.optimum.basis.tolist(),
         "covariance": saved.optimum.covariance.tolist(),
         "converged": saved.optimum.converged,
+        "coefficients": saved.optimum.coefficients.tolist(),
+        "quadrature": saved.optimum.quadrature,
+        "shift": min(saved.optimum.shift, 1e9),
+        "error_rows": len(saved.optimum.errors),
     }
     with replacing(location) as stream, zipfile.ZipFile(stream, "w") as archive:
         archive.writestr(MANIFEST, json.dumps(manifest))
         archive.writestr("used", saved.frame.used.tobytes())
+        archive.writestr("errors", saved.optimum.errors.astype("<f8").tobytes())
+        archive.writestr("group_part", saved.optimum.group_part.astype("<f8").tobytes())
         for number, (_, content) in enumerate(columns):
             archive.writestr(f"columns/{number}", content)
 
 
 def read_archive(location: Location) -> Saved:
     try:
-        stream = Path(location).expanduser().open("rb")
+        stream = local_path(location).open("rb")
     except OSError as error:
         raise RanefError(f"Cannot read {str(location)!r}: {error.strerror}.") from None
     try:
@@ -116,8 +125,29 @@ def _read(location: Location, archive: zipfile.ZipFile) -> Saved:
     _expect(used.any() and np.isfinite(basis).all() and np.isfinite(covariance).all())
     formula, family, method = (str(manifest[key]) for key in ("formula", "family", "method"))
     weights = None if manifest["weights"] is None else str(manifest["weights"])
-    optimum = Optimum(basis, covariance, manifest["converged"] is True)
-    return Saved(formula, family, method, weights, Frame(columns, used, dropped), optimum)
+    optimum, frame = (
+        Optimum(basis, covariance, manifest["converged"] is True),
+        Frame(columns, used, dropped),
+    )
+    if manifest["version"] == 1:
+        return Saved(formula, {}, family, None, method, weights, frame, optimum)
+    errors, group_part = (
+        np.frombuffer(archive.read(name), "<f8") for name in ("errors", "group_part")
+    )
+    rows = int(manifest["error_rows"])
+    optimum = optimum._replace(
+        coefficients=np.array(manifest["coefficients"], float).ravel(),
+        errors=errors.astype(float).reshape(rows, errors.size // max(rows, 1)),
+        group_part=group_part.astype(float),
+        quadrature=int(manifest["quadrature"]),
+        shift=float(manifest["shift"]),
+    )
+    _expect(np.isfinite(errors).all() and np.isfinite(optimum.coefficients).all())
+    _expect(
+        optimum.quadrature >= 1 and manifest["sides"].keys() <= {"dispersion", "zero_inflation"}
+    )
+    sides = {name: str(text) for name, text in manifest["sides"].items()}
+    return Saved(formula, sides, family, str(manifest["link"]), method, weights, frame, optimum)
 
 
 def _column(description: dict[str, Any], content: bytes, rows: int) -> Column:

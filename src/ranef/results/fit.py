@@ -1,23 +1,24 @@
 """A fitted model, and the questions that it answers."""
 
-import math
 from numbers import Integral
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
-from ranef.design.design import Design
 from ranef.errors import RanefError, require_choice
-from ranef.families.family import Family
-from ranef.inference import predict
 from ranef.inference.anova import anova_table
 from ranef.inference.coefficients import coefficient_table, covariance_table
+from ranef.inference.compare import criteria
 from ranef.inference.effects import effect_table
+from ranef.inference.predict import prediction_table
+from ranef.inference.residuals import quantile_residuals, residuals
+from ranef.inference.shares import variance_shares
+from ranef.inference.simulate import simulate
 from ranef.inference.variances import correlation_table, variance_table
-from ranef.likelihood.estimate import Estimate
+from ranef.likelihood.estimate import Fitted
 from ranef.report.document import Document
-from ranef.report.notes import cautions
+from ranef.report.notes import all_notes
 from ranef.report.summary import summarise
 from ranef.results.archive import Saved, write_archive
 from ranef.runtime.arrays import Floats
@@ -27,11 +28,9 @@ from ranef.runtime.files import Location
 class Fit:
     """A model fitted by likelihood, from `ranef.fit` or `ranef.load`. Print it to read it."""
 
-    def __init__(
-        self, design: Design, family: Family, response: Floats, estimate: Estimate
-    ) -> None:
-        self._design, self._family = design, family
-        self._response, self._estimate = response, estimate
+    def __init__(self, fitted: Fitted) -> None:
+        self._fitted = fitted
+        self._design, self._family, _, self._estimate = fitted
 
     @property
     def formula(self) -> str:
@@ -40,6 +39,15 @@ class Fit:
     @property
     def family(self) -> str:
         return self._family.name
+
+    @property
+    def link(self) -> str:
+        return self._family.link.name
+
+    @property
+    def quadrature(self) -> int:
+        """The number of points used. 1 is the Laplace approximation, or an exact likelihood."""
+        return self._estimate.optimum.quadrature
 
     @property
     def method(self) -> str:
@@ -58,16 +66,21 @@ class Fit:
 
     @property
     def aic(self) -> float:
-        return 2 * self._estimate.parameter_count - 2 * self.loglik
+        return criteria(self._fitted)[1]
 
     @property
     def bic(self) -> float:
-        return math.log(self.nobs) * self._estimate.parameter_count - 2 * self.loglik
+        return criteria(self._fitted)[2]
 
     @property
-    def sigma(self) -> float:
-        """The residual sd of a row with weight 1."""
-        return self._estimate.sigma
+    def sigma(self) -> float | None:
+        """A Gaussian model's residual sd, for a row of weight 1 at the dispersion's baseline."""
+        return self._estimate.scale if self._family.scale_name == "sigma" else None
+
+    @property
+    def shape(self) -> float | None:
+        """At the dispersion's baseline: negbinomial's theta, gamma's shape or beta's precision."""
+        return self._estimate.scale if self._family.scale_name == "shape" else None
 
     @property
     def converged(self) -> bool:
@@ -80,23 +93,31 @@ class Fit:
 
     @property
     def notes(self) -> list[str]:
-        """The cautions that end the summary. Empty for a sound fit."""
-        return list(cautions(self._design, self._estimate))
+        """The notes that end the summary. Empty for a sound fit."""
+        return all_notes(self._fitted)
 
     def coefficients(
-        self, level: float = 0.95, df: str = "satterthwaite", interval: str = "wald"
+        self,
+        level: float = 0.95,
+        df: str = "satterthwaite",
+        interval: str = "wald",
+        scale: Literal["link", "ratio"] = "link",
     ) -> pd.DataFrame:
-        """The fixed effects, with t tests and intervals. Aliased columns have no row."""
+        """The coefficients, with tests and intervals. Aliased columns have no row.
+
+        The tests are t tests in a linear model, and z tests, with infinite df, in others.
+        scale="ratio" gives odds, risk, rate or hazard ratios, with the same tests.
+        """
         require_choice("df", df, ["satterthwaite"])
         require_choice("interval", interval, ["wald"])
-        return coefficient_table(self._design, self._estimate, level)
+        return coefficient_table(self._fitted, level, self._as_ratios(scale))
 
     def vcov(self) -> pd.DataFrame:
-        """The covariance matrix of the fixed effects, labelled by term."""
-        return covariance_table(self._design, self._estimate)
+        """The covariance matrix of the coefficients, labelled by term."""
+        return covariance_table(self._fitted)
 
     def anova(self, type: int = 3, df: str = "satterthwaite") -> pd.DataFrame:
-        """An F test of each fixed term. Neither type depends on how factors are coded.
+        """A test of each fixed term: F in a linear model, and Wald's chi-square in others.
 
         Type 3 averages equally over the other factors and holds covariates at zero. Type 2 tests
         each term after all terms that do not contain it. A test that the data cannot make is
@@ -107,8 +128,8 @@ class Fit:
         return anova_table(self._design, self._estimate, type)
 
     def variances(self) -> pd.DataFrame:
-        """The variance and sd of each group effect, and last of the residual."""
-        return variance_table(self._design, self._estimate)
+        """The variance and sd of each group effect, and last of a Gaussian residual."""
+        return variance_table(self._fitted)
 
     def correlations(self) -> pd.DataFrame:
         """Each pair of effects that may correlate. Missing where a variance is zero."""
@@ -120,37 +141,48 @@ class Fit:
         With `total`, the level's own coefficient: the fixed effect plus the deviation, with the
         uncertainty of both.
         """
+        require_choice("total", total, [True, False])
         return effect_table(self._design, self._estimate, total, level)
 
     def predict(
         self,
         new: Any = None,
-        kind: Literal["mean", "link", "observation"] = "mean",
+        kind: Literal["mean", "link", "observation", "probability"] = "mean",
         groups: bool | Literal["average"] = True,
         level: float = 0.95,
     ) -> pd.DataFrame:
         """Predict each row of `new`, or of the fitted table, in order.
 
-        The interval is for the mean, or with kind="observation" for one new response.
+        The interval is for the mean, for the linear predictor with kind="link", or for one new
+        response with kind="observation". An ordinal model's "probability" has a row per category.
         groups=True uses each level's own effects, and gives an unseen level the spread between
         groups. groups=False is the typical group, whose effects are zero. groups="average" is the
         population. A row with a missing value gets a missing prediction.
         """
-        require_choice("kind", kind, ["mean", "link", "observation"])
+        require_choice("kind", kind, ["mean", "link", "observation", "probability"])
         require_choice("groups", groups, [True, False, "average"])
-        return predict.prediction_table(
-            self._design, self._estimate, self._family, new, kind == "observation", groups, level
-        )
+        chosen = groups if groups == "average" else bool(groups)
+        return prediction_table(self._fitted, new, kind, chosen, level)
 
-    def residuals(self, kind: Literal["response", "pearson"] = "response") -> Floats:
-        """The response less its group's fitted mean; "pearson" divides by the row's sd.
+    def residuals(
+        self,
+        kind: Literal["response", "pearson", "deviance", "quantile"] = "response",
+        seed: Any = None,
+        conditional: bool = False,
+    ) -> Floats:
+        """One value for each row of the table, NaN where the row was left out.
 
-        There is one value for each row of the table, NaN where the row was left out.
+        "response" is the response less its group's fitted mean, and "pearson" divides that by the
+        row's sd. "deviance" is the signed root of the row's deviance. "quantile" ranks the response
+        among draws from `simulate`, with this seed and `conditional`; under a right model it is
+        standard normal, whatever the family.
         """
-        require_choice("kind", kind, ["response", "pearson"])
-        return predict.residuals(
-            self._design, self._estimate, self._family, self._response, kind == "pearson"
-        )
+        require_choice("kind", kind, ["response", "pearson", "deviance", "quantile"])
+        if kind == "quantile":
+            values = quantile_residuals(self._fitted, _generator(seed), conditional)
+        else:
+            values = residuals(self._fitted, kind)
+        return self._design.rows.frame.spread(values)
 
     def simulate(self, n: int = 1, seed: Any = None, conditional: bool = False) -> Floats:
         """Responses drawn from the fitted model, shape (n, rows of the table).
@@ -158,29 +190,53 @@ class Fit:
         Each draw has fresh group effects, or with `conditional` the estimated ones. `seed` is a
         whole number or a numpy Generator.
         """
-        if not isinstance(n, Integral) or n < 1:
+        if not isinstance(n, Integral) or isinstance(n, bool) or n < 1:
             raise RanefError(f"n cannot be {n!r}. Use a whole number, 1 or more.")
-        try:
-            random = np.random.default_rng(seed)
-        except (TypeError, ValueError):
-            raise RanefError(f"seed cannot be {seed!r}. Use a whole number, 0 or more.") from None
-        return predict.simulate(self._design, self._estimate, self._family, n, random, conditional)
+        return simulate(self._fitted, n, _generator(seed), conditional)
+
+    def icc(self) -> float:
+        """The groups' share of the variance that the fixed effects leave, on the link's scale."""
+        _, groups, residual = variance_shares(self._fitted)
+        return groups / (groups + residual)
+
+    def r2(self) -> dict[str, float]:
+        """The fixed effects' share of variance (marginal), and with the groups' (conditional)."""
+        fixed, groups, _ = shares = variance_shares(self._fitted)
+        return {"marginal": fixed / sum(shares), "conditional": (fixed + groups) / sum(shares)}
 
     def save(self, path: Location) -> None:
         """Write a file that `ranef.load` opens. It holds the model's columns of the rows used."""
         design, optimum = self._design, self._estimate.optimum
-        weights, frame = design.weights_name, design.rows.frame
-        write_archive(path, Saved(self.formula, self.family, self.method, weights, frame, optimum))
+        sides = {name: side.text for name, side in design.formula.sides.items()}
+        model = self.formula, sides, self.family, self.link, self.method, design.weights_name
+        write_archive(path, Saved(*model, design.rows.frame, optimum))
 
-    def summary(self, anova: int | None = None) -> Document:
-        """What printing the fit shows, with F tests if `anova` gives their type."""
+    def summary(
+        self, anova: int | None = None, scale: Literal["link", "ratio"] = "link"
+    ) -> Document:
+        """What printing the fit shows, with tests of whole terms if `anova` gives their type."""
         if anova is not None:
             require_choice("anova", anova, [2, 3])
-        criteria = {"log-likelihood": self.loglik, "AIC": self.aic, "BIC": self.bic}
-        return summarise(self._design, self._estimate, criteria, anova)
+        return summarise(self._fitted, anova, self._as_ratios(scale))
+
+    def _as_ratios(self, scale: str) -> bool:
+        require_choice("scale", scale, ["link", "ratio"])
+        if scale == "ratio" and self._family.ratio_name is None:
+            raise RanefError(
+                f"With the {self.link} link, the coefficients of the {self.family} family are not "
+                "logarithms of ratios. Leave scale out."
+            )
+        return scale == "ratio"
 
     def __repr__(self) -> str:
         return repr(self.summary())
 
     def _repr_html_(self) -> str:
         return self.summary()._repr_html_()
+
+
+def _generator(seed: Any) -> np.random.Generator:
+    try:
+        return np.random.default_rng(seed)
+    except (TypeError, ValueError):
+        raise RanefError(f"seed cannot be {seed!r}. Use a whole number, 0 or more.") from None

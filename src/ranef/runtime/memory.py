@@ -1,5 +1,8 @@
 """Refuse work that cannot fit in memory, before it starts."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from ranef.errors import DataError
 
 ALWAYS_AVAILABLE = 2**28
@@ -19,3 +22,12 @@ def require_memory(numbers: float, purpose: str, remedy: str) -> None:
             f"Not enough memory: {purpose} would take about {needed / 1e9:,.1f} GB, "
             f"and {free / 1e9:,.1f} GB is free. {remedy}"
         )
+
+
+@contextmanager
+def reporting_memory() -> Iterator[None]:
+    """For the shortages that no check foresaw."""
+    try:
+        yield
+    except MemoryError:
+        raise DataError("The fit ran out of memory. Use fewer rows, columns or groups.") from None

@@ -2,10 +2,7 @@
 
 import sys
 import time
-from collections.abc import Callable
-from typing import Self, TypeVar
-
-Result = TypeVar("Result")
+from typing import Self
 
 QUIET_SECONDS = 2.0
 
@@ -26,15 +23,6 @@ class Progress:
             line = f"{self._task}: step {self._steps}, {seconds:.0f} s"
             self._width = len(line)
             print(f"\r{line}", end="", file=sys.stderr, flush=True)
-
-    def counting(self, work: Callable[..., Result], *leading: object) -> Callable[..., Result]:
-        """`work` with its leading arguments given. Each call is a step."""
-
-        def counted(*arguments: object) -> Result:
-            self.step()
-            return work(*leading, *arguments)
-
-        return counted
 
     def __enter__(self) -> Self:
         return self

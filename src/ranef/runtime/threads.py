@@ -10,6 +10,8 @@ import numba
 Piece = TypeVar("Piece")
 Result = TypeVar("Result")
 
+LONG_WORK = 2_000_000
+
 
 def thread_count() -> int:
     """The cores this process may use, or NUMBA_NUM_THREADS if that is set."""
@@ -25,8 +27,10 @@ def run_all(work: Callable[[Piece], Result], pieces: Sequence[Piece]) -> list[Re
         return list(pool.map(work, pieces))
 
 
-def interruptibly(work: Callable[..., Result], *arguments: object) -> Result:
-    """Run a long kernel on its own thread, so that Ctrl-C need not wait for it."""
+def interruptibly(size: float, work: Callable[..., Result], *arguments: object) -> Result:
+    """Run a kernel over that many numbers. A long one gets a thread, so Ctrl-C need not wait."""
+    if size < LONG_WORK:
+        return work(*arguments)
     outcome: Future[Result] = Future()
 
     def run() -> None:

@@ -21,7 +21,11 @@ _OBJECT_KINDS: dict[str, Kind] = {
     "datetime": "date",
     "datetime64": "date",
     "integer": "number",
+    "period": "date",
     "string": "text",
+    "time": "date",
+    "timedelta": "date",
+    "timedelta64": "date",
 }
 _REAL_OBJECTS = ("decimal", "floating", "mixed-integer-float", "empty")
 
@@ -65,6 +69,16 @@ def gaps(column: Column) -> Mask:
     return column.codes < 0 if isinstance(column, Factor) else np.isnan(column)
 
 
+def zeros(column: Column) -> Mask:
+    """Which rows are 0 or false."""
+    if not isinstance(column, Factor):
+        return np.asarray(column == 0)
+    zero = (
+        column.levels == 0 if column.kind in ("number", "logical") else [False] * len(column.levels)
+    )
+    return np.append(zero, False)[column.codes]
+
+
 def take(column: Column, rows: Mask) -> Column:
     return replace(column, codes=column.codes[rows]) if isinstance(column, Factor) else column[rows]
 
@@ -74,6 +88,9 @@ def as_factor(column: Column) -> Factor:
     if isinstance(column, Factor):
         return column
     codes, levels = pd.factorize(column)
+    if levels.dtype.kind == "f" and np.any(levels % 1):  # 3 * 0.1 is the level 0.3
+        merged, levels = pd.factorize(np.array([float(f"{level:.15g}") for level in levels]))
+        codes = np.append(merged, -1)[codes]
     return Factor(codes.astype(np.int32), pd.Index(levels), "number")
 
 

@@ -34,6 +34,10 @@ class Factor:
         """The levels as text. Made on demand: a fit never needs a million groups' labels."""
         return [spell(level) for level in self.levels.tolist()]
 
+    @property
+    def holds_text(self) -> bool:
+        return self.levels.inferred_type == "string"
+
     @cached_property
     def by_label(self) -> "pd.Index[Any]":
         index: pd.Index[Any] = pd.Index(np.array(self.labels, object), dtype=object)
@@ -74,9 +78,15 @@ class Factor:
     def positions_in(self, fitted: "Factor") -> Codes:
         """Where each of these levels stands among those of `fitted`, or -1.
 
-        Labels decide. If either side holds numbers, 7 also finds a lone "007" or "7.0".
+        Labels decide, though "7.0" is "7" and "TRUE" is "True" where no other level is. If either
+        side holds numbers, 7 also finds a lone "007".
         """
         found = fitted.by_label.get_indexer(self.by_label)
+        if (lost := np.flatnonzero(found < 0)).size:
+            plain = pd.Index(np.array(list(map(_plain, fitted.labels)), object))
+            lone = np.flatnonzero(~plain.duplicated(keep=False))
+            wanted = pd.Index(np.array([_plain(self.labels[i]) for i in lost], object))
+            found[lost] = np.append(lone, -1)[plain[lone].get_indexer(wanted)]
         if (found < 0).any() and any(f.levels.dtype.kind in "iuf" for f in (self, fitted)):
             values = pd.Index(fitted.values)
             exact = np.flatnonzero(~values.duplicated(keep=False) & (np.abs(fitted.values) < 2**53))
@@ -104,6 +114,13 @@ def from_labels(codes: Codes, labels: Sequence[str], kind: Kind) -> Factor:
     """A factor in which levels with the same label have become one."""
     merged, levels = pd.factorize(np.array(labels, object))
     return Factor(np.append(merged, -1).astype(np.int32)[codes], pd.Index(levels), kind)
+
+
+def _plain(label: str) -> str:
+    """One spelling for what programs write in several ways."""
+    if label.endswith(".0") and label[:-2].removeprefix("-").isdigit():
+        return label[:-2]
+    return label.capitalize() if label in ("TRUE", "FALSE", "true", "false") else label
 
 
 def _alphabetical_key(label: str) -> str:

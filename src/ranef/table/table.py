@@ -58,6 +58,8 @@ class Table:
             return (
                 f" Its only column is {self.names[0]!r}: save the file with commas between cells."
             )
+        if name == "pi":
+            return " For the constant, write 3.14159265."
         return nearest(name, self.names) or f" Its columns are {listing(self.names, 12)}."
 
 

@@ -1,0 +1,191 @@
+"""Compare fits by information criteria and likelihood-ratio tests."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from ranef.algebra.basis import triangular_factor
+from ranef.design.design import Design
+from ranef.errors import DataError, warn
+from ranef.likelihood.estimate import Fitted
+from ranef.likelihood.fitting import fit_model
+from ranef.likelihood.generalized.fit import most_points
+from ranef.runtime.arrays import Floats
+
+COLUMNS = ["model", "family", "method", "parameters", "loglik", "aic", "bic"]
+TEST_COLUMNS = ["statistic", "df", "p_value"]
+SPECIAL_CASES = {("poisson", "negbinomial")}
+
+
+def criteria(fitted: Fitted) -> tuple[float, float, float]:
+    """The log-likelihood, AIC and BIC."""
+    loglik, count = fitted.estimate.loglik, fitted.estimate.parameter_count
+    return loglik, 2 * count - 2 * loglik, math.log(fitted.design.rows.length) * count - 2 * loglik
+
+
+def comparison_table(models: Sequence[Fitted]) -> pd.DataFrame:
+    for number, other in enumerate(models[1:], 2):
+        _check_same_data(models[0], other, number)
+    models = _same_quadrature(_same_method(models))
+    rows = [
+        (_label(m.design), m.family.name, _method(m), m.estimate.parameter_count, *criteria(m))
+        for m in models
+    ]
+    tests = [(math.nan,) * 3, *(_test(*pair) for pair in pairwise(models))]
+    tables = pd.DataFrame(rows, columns=COLUMNS), pd.DataFrame(tests, columns=TEST_COLUMNS)
+    return pd.concat(tables, axis=1)
+
+
+def _label(design: Design) -> str:
+    sides = (f"{name} ~ {side.text.strip(' ~')}" for name, side in design.formula.sides.items())
+    return ", ".join([" ".join(design.formula.text.split()), *sides])
+
+
+def _method(model: Fitted) -> str:
+    if model.family.linear or not model.design.groupings:
+        return model.estimate.method
+    points = model.estimate.optimum.quadrature
+    return "Laplace" if points == 1 else f"{points}-point quadrature"
+
+
+def _check_same_data(first: Fitted, other: Fitted, number: int) -> None:
+    frames = first.design.rows.frame, other.design.rows.frame
+    opening = f"Cannot compare models 1 and {number}:"
+    same_table = frames[0].used.size == frames[1].used.size
+    if frames[0].length != frames[1].length or (
+        same_table and any(frames[0].used != frames[1].used)
+    ):
+        reasons = {why: n for frame in frames for why, n in frame.dropped.items()}
+        causes = ", ".join(f"{why} in {count:,}" for why, count in reasons.items())
+        raise DataError(
+            f"{opening} they use different rows, {frames[0].length:,} and {frames[1].length:,} of "
+            f"them{f' ({causes})' * bool(causes)}. Keep only the rows that both can use, and fit "
+            "them again."
+        )
+    if first.family.discrete != other.family.discrete:
+        raise DataError(
+            f"{opening} the {first.family.name} and {other.family.name} families measure "
+            "likelihood in different ways, so neither AIC nor a test applies."
+        )
+    if not np.array_equal(_outcomes(first), _outcomes(other)):
+        names = [str(model.design.formula.response) for model in (first, other)]
+        which = f"{names[0]!r} and {names[1]!r}" if names[0] != names[1] else f"both {names[0]!r}"
+        raise DataError(
+            f"{opening} their responses ({which}) differ in their values, weights or order of "
+            "rows. Fit both to the same response in the same table."
+        )
+
+
+def _outcomes(model: Fitted) -> Floats:
+    values, weights, sizes, *_ = model.response
+    if model.family.discrete and sizes is not None:
+        values = np.rint(values * sizes)
+    return np.array([values, np.ones_like(values) if weights is None else weights])
+
+
+def _same_method(models: Sequence[Fitted]) -> Sequence[Fitted]:
+    """Restricted likelihoods compare only if they restrict the same columns in the same units."""
+    restricted = [model.estimate.method == "REML" for model in models]
+    if not any(restricted) or (all(restricted) and all(_same_fixed(models[0], m) for m in models)):
+        return models
+    why = "have different fixed effects" if all(restricted) else "were not all fitted by REML"
+    warn(f"The REML fits were refitted by ML, because these models {why}.", depth=3)
+    return [
+        fit_model(model.design, model.family, model.response, "ML", None) if was else model
+        for model, was in zip(models, restricted, strict=True)
+    ]
+
+
+def _same_fixed(a: Fitted, b: Fitted) -> bool:
+    if set(a.design.fixed.names) != set(b.design.fixed.names):
+        return False
+    order = [b.design.fixed.names.index(name) for name in a.design.fixed.names]
+    return _fixed_within(a, b) and all(
+        np.array_equal(
+            a.design.fixed_matrix(a.design.rows, chunk),
+            b.design.fixed_matrix(b.design.rows, chunk)[order],
+        )
+        for chunk in a.design.chunks(0, a.design.rows.length)
+    )
+
+
+def _same_quadrature(models: Sequence[Fitted]) -> Sequence[Fitted]:
+    """The most points that any used, if all can take them."""
+    approximate = [m for m in models if m.design.groupings and not m.family.linear]
+    used = {model.estimate.optimum.quadrature for model in approximate}
+    if len(used) < 2:
+        return models
+    points = min(max(used), *(most_points(model.design) for model in approximate))
+    way = "the Laplace approximation" if points == 1 else f"{points}-point quadrature"
+    warn(f"The models used different quadratures, so they were refitted with {way}.", depth=3)
+    return [
+        fit_model(model.design, model.family, model.response, "ML", points)
+        if any(model is m for m in approximate) and model.estimate.optimum.quadrature != points
+        else model
+        for model in models
+    ]
+
+
+def _test(a: Fitted, b: Fitted) -> tuple[float, float, float]:
+    """Missing unless the model with fewer parameters is a special case of the other."""
+    small, large = sorted((a, b), key=lambda model: model.estimate.parameter_count)
+    df = large.estimate.parameter_count - small.estimate.parameter_count
+    if not (df and _nested(small, large)):
+        return math.nan, math.nan, math.nan
+    statistic = max(2 * (large.estimate.loglik - small.estimate.loglik), 0.0)
+    return statistic, df, float(special.chdtrc(df, statistic))
+
+
+def _nested(small: Fitted, large: Fitted) -> bool:
+    names = small.family.name, large.family.name
+    if small.family.link != large.family.link or (
+        names[0] != names[1] and names not in SPECIAL_CASES
+    ):
+        return False
+    a, b = small.design, large.design
+    if not set(small.family.predictors) <= set(large.family.predictors):
+        return False
+    if a.weights_name != b.weights_name or not _group_columns(a) <= _group_columns(b):
+        return False
+    return _fixed_within(small, large) and all(
+        _within(b, partial(a.side_matrix, name, a.rows), partial(b.side_matrix, name, b.rows))
+        for name in a.sides
+    )
+
+
+def _group_columns(design: Design) -> set[str]:
+    bars = design.formula.group_terms
+    return {
+        name
+        for bar in bars
+        for term in (bar.group, *bar.terms)
+        for n in term
+        for name in n.columns()
+    }
+
+
+def _fixed_within(small: Fitted, large: Fitted) -> bool:
+    a, b = small.design, large.design
+    offsets = [np.zeros(d.rows.length) if d.rows.offset is None else d.rows.offset for d in (a, b)]
+
+    def own(chunk: slice) -> Floats:
+        return np.vstack([a.fixed_matrix(a.rows, chunk), offsets[0][chunk] - offsets[1][chunk]])
+
+    return _within(b, own, partial(b.fixed_matrix, b.rows))
+
+
+def _within(
+    design: Design, inner: Callable[[slice], Floats], outer: Callable[[slice], Floats]
+) -> bool:
+    """Whether each inner column is a combination of the outer ones."""
+    chunks = design.chunks(0, design.rows.length)
+    factor = triangular_factor(np.vstack([outer(chunk), inner(chunk)]) for chunk in chunks)
+    factor /= np.linalg.norm(factor, axis=0) + 1e-300
+    spanning, own = np.hsplit(factor, [len(outer(slice(0, 1)))])
+    rest = own - spanning @ np.linalg.lstsq(spanning, own, rcond=1e-13)[0]
+    return bool(np.abs(rest).max(initial=0) < 1e-9)

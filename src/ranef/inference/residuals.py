@@ -1,0 +1,93 @@
+"""Residuals, and what they say of overdispersion."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from ranef.families.evaluation import Rowwise, evaluate
+from ranef.families.family import Given
+from ranef.inference.predictor import fitted_given
+from ranef.inference.simulate import draws
+from ranef.likelihood.estimate import Fitted
+from ranef.runtime.arrays import Floats
+
+SIMULATIONS = 250
+
+
+class Overdispersion(NamedTuple):
+    ratio: float
+    """Pearson's statistic over its degrees of freedom."""
+    z: float
+
+
+def residuals(fitted: Fitted, kind: str) -> Floats:
+    """About each row's own fitted mean."""
+    _, family, response, _ = fitted
+    given = fitted_given(fitted, own=True)
+    differences = response.values - family.mean(given)
+    if kind == "response":
+        return differences
+    if kind == "pearson" or family.linear:
+        weights = 1.0 if response.weights is None else response.weights
+        return differences * np.sqrt(weights / np.maximum(family.variance(given), 1e-300))
+    best = family.saturated(response)
+    top = 0.0 if best is None else _log_densities(fitted, given._replace(eta=best))
+    return np.asarray(
+        np.sign(differences) * np.sqrt(2 * np.abs(top - _log_densities(fitted, given)))
+    )
+
+
+def quantile_residuals(fitted: Fitted, random: np.random.Generator, conditional: bool) -> Floats:
+    """The normal quantile of each response's rank among simulated ones (Dunn and Smyth 1996)."""
+    _, family, response, _ = fitted
+    values = response.values
+    if family.discrete and response.sizes is not None:
+        values = np.rint(values * response.sizes) / response.sizes
+    below, ties = np.zeros((2, values.size))
+    for draw in draws(fitted, SIMULATIONS, random, conditional):
+        below += draw < values
+        ties += draw == values
+    return special.ndtri((below + random.random(values.size) * (ties + 1)) / (SIMULATIONS + 1))
+
+
+def overdispersion(fitted: Fitted) -> Overdispersion | None:
+    """None unless the family fixes the variance, and the rows can show otherwise."""
+    _, family, response, estimate = fitted
+    if family.scale_name is not None or response.labels:
+        return None
+    given = fitted_given(fitted, own=True)
+    variance, weights = (
+        family.variance(given),
+        1.0 if response.weights is None else response.weights,
+    )
+    # A row that is all but certain would add nothing, or else dominate the sum.
+    counted = variance * np.square(given.sizes) * np.ones_like(variance)
+    if not (used := counted > 1e-3).any():
+        return None
+    squares = (np.square(response.values - family.mean(given)) / variance)[used]
+    weights = (weights * np.ones_like(variance))[used]
+    shrunk = np.trace(estimate.layout.level_sums(estimate.inverse))
+    spent = estimate.layout.size - shrunk + estimate.fixed_basis.kept.sum()
+    if (df := weights.sum() - spent * min(weights.mean(), 1)) < 5 * min(weights.mean(), 1):
+        return None
+    total = float(weights @ squares)
+    error = np.sqrt(np.maximum(weights, 1) * weights @ (2 + 1 / counted[used]) * df / weights.sum())
+    return Overdispersion(total / df, (total - df) / error)
+
+
+def _log_densities(fitted: Fitted, given: Given) -> Floats:
+    _, family, response, _ = fitted
+    others = {"dispersion": given.dispersion, "zero_inflation": given.zero_inflation}
+    if given.thresholds.size:
+        places, ends = (
+            response.categories.searchsorted(response.values),
+            np.r_[0, given.thresholds, 0],
+        )
+        others = {"lower": ends[places], "upper": ends[places + 1]}
+    predictors = np.array(
+        np.broadcast_arrays(given.eta, *(others[n] for n in family.predictors[1:]))
+    )
+    out = np.empty((1, given.eta.size))
+    evaluate(Rowwise.of(family, response), predictors, out)
+    return np.ravel(out)

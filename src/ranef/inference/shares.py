@@ -1,0 +1,29 @@
+"""The ICC and R2 of Nakagawa, Johnson and Schielzeth (2017): shares of variance on eta's scale."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ranef.inference.mixtures import averaged
+from ranef.inference.predictor import fitted_given, group_variance
+from ranef.likelihood.estimate import Fitted
+
+
+class Shares(NamedTuple):
+    fixed: float
+    groups: float
+    residual: float
+
+
+def variance_shares(fitted: Fitted) -> Shares:
+    """The residual's is taken at the overall mean. An offset counts for nothing."""
+    design, family, _, estimate = fitted
+    given, between = fitted_given(fitted, own=False), group_variance(design, estimate, design.rows)
+    fixed = given.eta if design.rows.offset is None else given.eta - design.rows.offset
+    if family.link.name in ("identity", "inverse") or given.thresholds.size:
+        middle = given.eta.mean()
+    else:
+        means = averaged(lambda at: family.link.inverse(at.eta), given, between)
+        middle = family.link.forward(means.mean())
+    residual = family.latent_variance(given._replace(eta=np.full_like(given.eta, middle)))
+    return Shares(float(fixed.var(ddof=1)), float(between.mean()), float(residual.mean()))

@@ -1,0 +1,47 @@
+"""Draw responses from a fitted model."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ranef.families.responses import is_pair
+from ranef.inference.predictor import fitted_given
+from ranef.likelihood.estimate import Fitted
+from ranef.runtime.arrays import Floats
+from ranef.runtime.memory import require_memory
+from ranef.runtime.progress import Progress
+
+
+def simulate(fitted: Fitted, count: int, random: np.random.Generator, conditional: bool) -> Floats:
+    """In the units of the response's column; successes for cbind()."""
+    frame, sizes = fitted.design.rows.frame, fitted.response.sizes
+    purpose = f"{count:,} simulations of {frame.length:,} rows"
+    require_memory(2.0 * count * frame.used.size, purpose, "Draw fewer at a time.")
+    out = np.empty((count, frame.length))
+    for own, draw in zip(out, draws(fitted, count, random, conditional), strict=True):
+        own[:] = draw
+    if sizes is not None and is_pair(fitted.design.formula.response):
+        out = np.rint(out * sizes)
+    return frame.spread(out)
+
+
+def draws(
+    fitted: Fitted, count: int, random: np.random.Generator, conditional: bool
+) -> Iterator[Floats]:
+    """Responses for the fitted rows, on the mean's scale."""
+    design, family, _, estimate = fitted
+    rows, layout, given = design.rows, estimate.layout, fitted_given(fitted, conditional)
+    spherical = estimate.root.T @ design.group_matrix(rows, slice(0, rows.length))
+    pairs = zip(layout.groups, rows.codes, strict=True)
+    effects = np.vstack([np.empty((0, rows.length), np.intp), *(g.effects_of(c) for g, c in pairs)])
+    with Progress("Simulating") as progress:
+        for _ in range(count):
+            progress.step()
+            fresh = (
+                0.0
+                if conditional
+                else (spherical * random.normal(size=layout.size)[effects]).sum(0)
+            )
+            yield family.to_mean_scale(
+                family.draw(random, given._replace(eta=given.eta + fresh)), given
+            )

@@ -1,0 +1,37 @@
+"""Choose the way to fit a model, by its family."""
+
+from ranef.design.design import Design
+from ranef.errors import RanefError, require_choice
+from ranef.families.family import Family, Response
+from ranef.likelihood.estimate import Fitted, Optimum
+from ranef.likelihood.generalized.fit import fit_generalized, restore_generalized
+from ranef.likelihood.linear.fit import fit_linear, restore_linear
+
+METHODS = ("REML", "ML")
+
+
+def choose_method(family: Family, method: str | None) -> str:
+    if method is None:
+        return "REML" if family.linear else "ML"
+    require_choice("method", method := str(method).upper(), METHODS)
+    if method == "REML" and not family.linear:
+        raise RanefError("REML is for Gaussian models with the identity link. Leave method out.")
+    return method
+
+
+def fit_model(
+    design: Design, family: Family, response: Response, method: str, points: int | None
+) -> Fitted:
+    """`points` is the quadrature's, or None to choose. A linear model is exact without."""
+    if family.linear:
+        return Fitted(design, family, response, fit_linear(design, response.values, method))
+    return Fitted(design, family, response, fit_generalized(design, family, response, points))
+
+
+def restore_model(design: Design, family: Family, method: str, optimum: Optimum) -> Fitted | None:
+    response = family.response(design)
+    if family.linear:
+        estimate = restore_linear(design, response.values, method, optimum)
+    else:
+        estimate = restore_generalized(design, family, response, optimum)
+    return None if estimate is None else Fitted(design, family, response, estimate)

@@ -1,0 +1,1 @@
+"""All other families: the Laplace approximation and adaptive quadrature."""

@@ -1,0 +1,198 @@
+"""Fit a generalized mixed model by maximum likelihood."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from ranef.algebra.cone import to_matrix, to_point
+from ranef.algebra.dense import times
+from ranef.design.design import Design
+from ranef.errors import RanefError, counted
+from ranef.families.family import Family, Response
+from ranef.likelihood.chart import Chart
+from ranef.likelihood.estimate import (
+    Coefficients,
+    Estimate,
+    Optimum,
+    baseline_scale,
+    covariance_in,
+)
+from ranef.likelihood.generalized.accuracy import Solution, laplace_shift, shift
+from ranef.likelihood.generalized.checks import check_estimable, check_not_exact
+from ranef.likelihood.generalized.marginal import Marginal, marginal
+from ranef.likelihood.generalized.mode import expansion_at
+from ranef.likelihood.generalized.model import Model, Units, build_model
+from ranef.likelihood.generalized.runaway import runaway_directions
+from ranef.likelihood.generalized.start import first_state
+from ranef.likelihood.hessian import measure_hessian, spread_on_face
+from ranef.likelihood.identifiability import check_identifiable
+from ranef.likelihood.optimise import minimise
+from ranef.likelihood.products import cross_products
+from ranef.runtime.progress import Progress
+
+TOLERANCE = 1e-7
+MAX_POINTS, MAX_NODES = 100, 20_000
+LADDERS = {1: (15, 25, 51, 99), 2: (9, 15, 25), 3: (7, 11, 15)}
+"""The numbers of points that are tried by default, by the number of effects for each level."""
+LAPLACE_SHIFT, SETTLED_SHIFT = 0.2, 0.05
+"""In standard errors: what quadrature must change to replace Laplace, or to need more points."""
+
+
+def fit_generalized(
+    design: Design, family: Family, response: Response, points: int | None
+) -> Estimate:
+    """Without `points`, use as many as the data turn out to need."""
+    _check_points(design, points or 1)
+    check_estimable(design, family, response)
+    model, units, tangled = _prepare(design, family, response)
+    with Progress("Fitting") as progress:
+        start, found = first_state(model, response), 0.0
+        check_not_exact(design, start)
+        solution = _solve(start, (points or 1) if design.groupings else 1, progress)
+        check_not_exact(design, solution.state)
+        if points is None and design.groupings:
+            found = laplace_shift(solution, units)
+            if found > LAPLACE_SHIFT or not solution.converged:
+                solution = _climb(solution, start, units, progress)
+    optimum = _optimum(solution, units, found)
+    return _estimate(design, response, solution.state, units, optimum, tangled)
+
+
+def restore_generalized(
+    design: Design, family: Family, response: Response, optimum: Optimum
+) -> Estimate | None:
+    """The estimate at a known optimum, or None if that cannot be this design's."""
+    _check_points(design, optimum.quadrature)
+    model, units, tangled = _prepare(design, family, response)
+    basis, count = units.group_basis, len(units.to_user)
+    sizes = optimum.coefficients.size, len(optimum.errors), optimum.group_part.size
+    if optimum.basis.shape != basis.shape or sizes != (
+        count,
+        basis.size + count,
+        design.rows.length,
+    ):
+        return None
+    model, free = first_state(model, response).model, units.to_standard(optimum.coefficients)
+    point = np.concatenate([to_point(model.cone, covariance_in(basis, optimum)), free])
+    predictors = model.fixed_predictors(free)
+    predictors[0] += optimum.group_part
+    state = marginal(model, optimum.quadrature, point, expansion_at(model, predictors))
+    return None if state is None else _estimate(design, response, state, units, optimum, tangled)
+
+
+def most_points(design: Design) -> int:
+    if len(design.groupings) > 1:
+        return 1
+    return min(MAX_POINTS, int(MAX_NODES ** (1 / max(design.group_width, 1))))
+
+
+def _check_points(design: Design, points: int) -> None:
+    if points <= most_points(design):
+        return
+    if len(design.groupings) > 1:
+        raise RanefError(
+            f"Quadrature needs a single grouping factor, and this model has "
+            f"{len(design.groupings)}. Leave the option out, for the Laplace approximation."
+        )
+    raise RanefError(
+        f"quadrature cannot be {points:,}. With {counted(design.group_width, 'effect')} for each "
+        f"group, the most is {most_points(design)} points."
+    )
+
+
+def _prepare(design: Design, family: Family, response: Response) -> tuple[Model, Units, list[str]]:
+    products = cross_products(design, None, None)
+    tangled = check_identifiable(design, products, has_residual=not family.discrete)
+    return *build_model(design, family, response, products), tangled
+
+
+def _solve(start: Marginal, points: int, progress: Progress) -> Solution:
+    """Search from `start`, take the last step too, and measure the Hessian there."""
+    cone, first = start.model.cone, replace(start, points=points)
+    first = start if points == start.points else first.moved(start.point, 0.0) or start
+    state, converged, _, target = minimise(cone, first, TOLERANCE, progress)
+    state = state.moved(target, 0.0) or state
+    curvature = state.curvature()
+    chart = Chart.at(cone, state, curvature)
+    hessian = measure_hessian(cone, state, chart, progress)
+    if not math.isfinite(hessian.sum()):
+        return Solution(state, False, chart, curvature)
+    return Solution(state, converged, chart, hessian)
+
+
+def _climb(solution: Solution, start: Marginal, units: Units, progress: Progress) -> Solution:
+    """Add quadrature points until the next number would change nothing that matters."""
+    groups = start.model.layout.groups
+    for points in LADDERS.get(groups[0].width, ()) if len(groups) == 1 else ():
+        state = solution.state
+        if state.points > 1 and solution.converged:
+            finer = replace(state, points=points).moved(state.point, 0.0)
+            if finer is None or shift(solution, units, finer.gradient) < SETTLED_SHIFT:
+                break
+        better = _solve(state if solution.converged else start, points, progress)
+        solution = better if better.converged else solution
+    return solution
+
+
+def _optimum(solution: Solution, units: Units, found: float) -> Optimum:
+    state, converged, chart, hessian = solution
+    cone = state.model.cone
+    errors = math.sqrt(2) * spread_on_face(cone, state, chart, hessian).T
+    entries = np.zeros((cone.order, cone.order, errors.shape[1]))
+    own = errors[: cone.size] / cone.weights[:, None]
+    entries[cone.rows, cone.columns] = entries[cone.columns, cone.rows] = own
+    fixed = state.model.fixed_predictors(state.point[cone.size :])
+    by_entry = entries.reshape(cone.order**2, errors.shape[1])
+    return Optimum(
+        basis=units.group_basis,
+        covariance=to_matrix(cone, state.point),
+        converged=converged,
+        coefficients=units.to_user.dot(state.point[cone.size :]),
+        errors=np.concatenate([by_entry, units.to_user.dot(errors[cone.size :])]),
+        group_part=state.mode.expansion.predictors[0] - fixed[0],
+        quadrature=state.points,
+        shift=found,
+    )
+
+
+def _estimate(
+    design: Design,
+    response: Response,
+    state: Marginal,
+    units: Units,
+    optimum: Optimum,
+    tangled: list[str],
+) -> Estimate:
+    model, family, basis = state.model, state.model.family, optimum.basis
+    loglik = float(model.rowwise.weights.dot(family.constant(response))) - state.value / 2
+    if state.points > 1:  # for a root whose columns are G's eigenvectors
+        state = replace(state, points=1).moved(state.point, 0.0) or state
+    by_entry, errors = optimum.errors[: basis.size], optimum.errors[basis.size :]
+    runaway = units.to_user.dot(runaway_directions(state))
+    if runaway.size:
+        runaway[np.abs(runaway) < 1e-6 * np.linalg.norm(units.to_user, axis=1)[:, None]] = 0.0
+    values, roots, runaways = map(units.split, (optimum.coefficients, errors, runaway))
+    degenerate = state.variances <= 0
+    return Estimate(
+        method="ML",
+        loglik=loglik,
+        parameter_count=state.point.size,
+        scale=baseline_scale(design, values["dispersion"]) if "dispersion" in values else None,
+        optimum=optimum,
+        coefficients={
+            name: Coefficients(values[name], roots[name], own, runaways[name])
+            for name, own in units.bases.items()
+        },
+        df=None,
+        layout=model.layout,
+        root=units.group_basis.dot(state.root) * ~degenerate,
+        covariance_slopes=basis @ by_entry.T.reshape(errors.shape[1], *basis.shape) @ basis.T,
+        degenerate=degenerate,
+        modes=state.mode.modes[:, 0],
+        coupling=times(state.mode_slopes, -units.to_standard(errors)),
+        pattern=model.pattern,
+        factor=state.mode.factor,
+        inverse=state.inverse,
+        tangled=tangled,
+    )

@@ -1,0 +1,221 @@
+"""The deviance of a generalized model, with its exact gradient. docs/methods.md derives it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ranef.algebra import levelwise, rowwise, system
+from ranef.algebra.blas import N, T, add_block, weighted_product
+from ranef.algebra.cone import Cone, kronecker, roots, to_matrix, to_point, unrooted
+from ranef.algebra.dense import cholesky, combine, invert_lower, made_positive, project, times
+from ranef.algebra.levelwise import Tables
+from ranef.algebra.pattern import Pattern
+from ranef.algebra.rowwise import Incidence
+from ranef.families.evaluation import evaluate
+from ranef.likelihood.generalized.integral import Integral, gauss_hermite, laplace
+from ranef.likelihood.generalized.mode import EPSILON, Expansion, Mode, find_mode
+from ranef.likelihood.generalized.model import Model
+from ranef.likelihood.information import Moments, average_information
+from ranef.runtime.arrays import Floats
+from ranef.runtime.jit import kernel
+from ranef.runtime.threads import interruptibly
+
+EXACT = 1e-16
+"""The Newton decrement at which a mode counts as found."""
+LONGEST_MOVE = 3.0
+"""In one step of a dispersion or zero-inflation predictor. Beyond, the deviance can be flat."""
+QUADRATURE_FLOOR = 1e-10
+"""Added to variances, in units of a row's own, so that G has a Cholesky factor."""
+RIDGE = 1e-9
+
+
+@dataclass(frozen=True, eq=False)
+class Marginal:
+    """-2 log-likelihood less the family's constant, at a point (G, free parameters)."""
+
+    model: Model
+    points: int
+    """Of quadrature. 1 is the Laplace approximation."""
+    point: Floats
+    value: float
+    gradient: Floats
+    variances: Floats
+    root: Floats
+    unroot: Floats
+    mode: Mode
+    inverse: Floats
+    moments: Moments
+
+    @property
+    def noise(self) -> float:
+        return self.mode.rounding + self.mode.decrement
+
+    @cached_property
+    def precision(self) -> float:
+        """The mode's own error sets the floor."""
+        return max(1e-9, EPSILON * float(self.mode.entries.max(initial=0)))
+
+    @cached_property
+    def metric(self) -> Floats:
+        cone = self.model.cone
+        metric = to_matrix(cone, self.moments.expected) / np.sqrt(self.model.levels)
+        return made_positive(metric) if cone.size else metric
+
+    def moved(self, point: Floats, distance: float) -> "Marginal | None":
+        move = (point - self.point)[self.model.cone.size :]
+        for name, columns, span in self.model.predictors if distance else ():
+            capped = name in ("dispersion", "zero_inflation")
+            if capped and np.abs(combine(move[span], columns)).max() > LONGEST_MOVE:
+                return None
+        tolerance = min(EXACT + 1e-4 * distance, 0.01)
+        return marginal(self.model, self.points, point, self.mode.expansion, tolerance)
+
+    def curvature(self) -> Floats:
+        """Average information in G. In the free parameters, the Hessian but for log|H|."""
+        model, size = self.model, self.model.cone.size
+        out, pulls = np.zeros((self.point.size,) * 2), self.mode_slopes
+        if model.free_count:
+            free = -2 * (self._second_derivatives() + times(self._mixed.T, pulls))
+            out[size:, size:] = made_positive(free)
+        if size:
+            fixed = model.layout.tables, model.cone, model.pattern
+            found = (
+                self.mode.expansion.zz,
+                self.mode.factor,
+                self.root,
+                self.unroot,
+                self.mode.modes,
+            )
+            information, _ = average_information(*fixed, *found, self.moments)
+            usable = np.isfinite(information.sum())
+            out[:size, :size] = information if usable else kronecker(model.cone, *[self.metric] * 2)
+        return out
+
+    @cached_property
+    def mode_slopes(self) -> Floats:
+        """The mode's derivatives in the free parameters, shape (q, f)."""
+        slopes = self._mixed.copy()
+        system.solve(self.model.pattern, self.mode.factor, slopes)
+        return slopes
+
+    @cached_property
+    def _mixed(self) -> Floats:
+        """The second derivatives of the log densities in u and the free parameters."""
+        model, bends = self.model, self.mode.expansion.derivatives[1]
+        mixed, out = np.zeros((2, model.layout.size, model.free_count))
+        for weights, (_, columns, span) in zip(bends, model.predictors, strict=True):
+            mixed[:, span] += rowwise.weighted_totals(model.incidence, weights, columns)
+        levelwise.transform(model.layout.tables, self.root, T, mixed, out)
+        return np.asarray(out)
+
+    def _second_derivatives(self) -> Floats:
+        """Those in the free parameters. Beyond eta they are differences of the scores."""
+        model, expansion = self.model, self.mode.expansion
+        out = np.zeros((model.free_count,) * 2)
+        for j, (_, left, rows) in enumerate(model.predictors):
+            bends = expansion.derivatives[1]
+            if j:
+                step, shifted = 1e-5 * (-1) ** j, expansion.predictors.copy()  # thresholds part
+                shifted[j] += step
+                terms = np.empty((1 + len(shifted), shifted.shape[1]))
+                evaluate(model.rowwise, shifted, terms)
+                bends = (terms[1:] - expansion.derivatives[0]) / step
+            for k, (_, right, columns) in enumerate(model.predictors[j:], j):
+                block = weighted_product(left, bends[k], right)
+                out[rows, columns] += block
+                if k > j:
+                    out[columns, rows] += block.T
+            out[rows, rows] -= RIDGE * (1.0 if j else model.unit) * np.eye(len(left))
+        return out
+
+
+def marginal(
+    model: Model, points: int, point: Floats, near: Expansion | None, tolerance: float = EXACT
+) -> Marginal | None:
+    """The deviance at a point, or None where it does not exist. `near` speeds the search."""
+    cone, tables = model.cone, model.layout.tables
+    variances, root, unroot = roots(cone, point)
+    if points > 1:  # the nodes must not turn with G's eigenvectors
+        floor = QUADRATURE_FLOOR / model.unit + 1e-13 * variances.max()
+        root = np.ascontiguousarray(cholesky(to_matrix(cone, point) + floor * np.eye(cone.order)))
+        unroot = np.ascontiguousarray(invert_lower(root).T)
+    fixed = model.fixed_predictors(point[cone.size :])
+    if (mode := find_mode(model, root, fixed, near, tolerance)) is None:
+        return None
+    room = np.zeros(mode.factor.size)
+    inverse = interruptibly(room.size, system.invert, model.pattern, mode.factor, room)
+    squares, expected, observed = _moments(tables, cone, unroot, mode.entries, inverse, mode.modes)
+    if points > 1:
+        integral = gauss_hermite(model, points, root, fixed, mode, inverse)
+    else:
+        integral = laplace(mode, inverse, squares)
+    gradient, by_rows = np.zeros(point.size), fixed  # no longer needed
+    arguments = tables, cone, model.pattern, model.incidence, root, unroot, mode, integral
+    value, gradient[: cone.size] = _differentiate(*arguments, by_rows)
+    for own, (_, columns, span) in zip(by_rows, model.predictors, strict=True):
+        gradient[cone.size :][span] += project(columns, own)
+    if not np.isfinite(value + gradient.sum()):
+        return None
+    found = variances, root, unroot, mode, inverse, Moments(expected, observed)
+    return Marginal(model, points, point, value, gradient, *found)
+
+
+@kernel
+def _moments(
+    tables: Tables, cone: Cone, unroot: Floats, entries: Floats, inverse: Floats, modes: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """The level sums of u u', and the expected and observed ones of w w', for w = Z' l'."""
+    squares, traces = np.zeros(unroot.shape), np.zeros(unroot.shape)
+    levelwise.add_level_products(tables, 1.0, modes, modes, squares)
+    levelwise.add_product_sums(tables, entries, inverse, traces)
+    return squares, unrooted(cone, unroot, traces), unrooted(cone, unroot, squares)
+
+
+@kernel
+def _differentiate(
+    tables: Tables,
+    cone: Cone,
+    pattern: Pattern,
+    incidence: Incidence,
+    root: Floats,
+    unroot: Floats,
+    mode: Mode,
+    integral: Integral,
+    by_rows: Floats,
+) -> tuple[float, Floats]:
+    """The value at the exact mode and the gradient in G. `by_rows` gets that in the predictors.
+
+    The system changes with eta through the third derivatives, and the mode moves to stay a mode.
+    One solve, for v, accounts for all its moves.
+    """
+    terms, count = mode.expansion.terms, len(by_rows)
+    transposed, v = np.empty(root.shape), np.empty(mode.modes.shape)
+    for a in range(len(root)):
+        for b in range(len(root)):
+            transposed[a, b] = root[b, a]
+    by_zz = levelwise.congruence(tables, transposed, integral.by_system)
+    leverage, shift = rowwise.quadratic_forms(incidence, by_zz), np.empty(terms.shape[1])
+    for row in range(shift.size):
+        by_rows[0, row], shift[row] = -leverage[row] * terms[1 + 2 * count, row], 0.0
+    effects = rowwise.totals(incidence, by_rows[0])
+    levelwise.transform(tables, root, T, effects, v)
+    for effect in range(len(v)):
+        v[effect, 0] += integral.by_modes[effect, 0]
+    system.solve(pattern, mode.factor, v)
+    levelwise.transform(tables, root, N, v, effects)
+    rowwise.add_effects(incidence, effects, shift)
+    for j in range(count):
+        score, bend, twist = integral.scores[j], terms[1 + count + j], terms[1 + 2 * count + j]
+        for row in range(shift.size):
+            by_rows[j, row] = -2 * score[row] + shift[row] * bend[row] - leverage[row] * twist[row]
+
+    half = np.zeros(root.shape)  # of Lambda' times the derivative in Lambda
+    add_block(0.5, integral.by_root, half, 0)
+    levelwise.add_level_products(tables, 0.5, v, mode.modes, half)
+    levelwise.add_level_products(tables, 0.5, mode.modes, v, half)
+    levelwise.add_product_sums(tables, mode.entries, integral.by_system, half)
+    value = integral.value
+    for effect in range(len(v)):
+        value += v[effect, 0] * mode.residual[effect, 0]
+    return value, unrooted(cone, unroot, to_matrix(cone, to_point(cone, half)))

@@ -1,0 +1,174 @@
+"""Find the likeliest group effects Lambda u, given the parameters, by Newton's method.
+
+The mode minimises u'u - 2 l, where l sums the rows' log densities. Its Hessian is twice the
+penalised system, with the observed weights W = -l''.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ranef.algebra import levelwise, rowwise, system
+from ranef.algebra.blas import N, T
+from ranef.algebra.levelwise import Tables
+from ranef.algebra.pattern import Pattern
+from ranef.algebra.rowwise import Incidence
+from ranef.families.evaluation import Rowwise, evaluate
+from ranef.likelihood.generalized.model import Model
+from ranef.runtime.arrays import Floats
+from ranef.runtime.jit import kernel
+from ranef.runtime.threads import interruptibly
+
+MAX_STEPS = 200
+EPSILON = float(np.finfo(float).eps)
+
+
+class Expansion(NamedTuple):
+    """The log densities about some values of the predictors."""
+
+    predictors: Floats
+    terms: Floats
+    """As `families.evaluation.evaluate` writes them."""
+    zz: Floats
+    """The entries of Z'WZ."""
+
+    @property
+    def derivatives(self) -> Floats:
+        """[k, j] is the derivative in predictor j, taken k more times in eta."""
+        return self.terms[1:].reshape(3, *self.predictors.shape)
+
+
+class Mode(NamedTuple):
+    expansion: Expansion
+    modes: Floats
+    """u, shape (q, 1)."""
+    value: float
+    """u'u - 2 l + log|Lambda' Z'WZ Lambda + I|."""
+    rounding: float
+    """The error in `value`."""
+    entries: Floats
+    """Of Lambda' Z'WZ Lambda."""
+    factor: Floats
+    residual: Floats
+    """Lambda' Z' l' - u, which is zero at the exact mode."""
+    decrement: float
+
+
+def find_mode(
+    model: Model, root: Floats, fixed: Floats, near: Expansion | None, tolerance: float
+) -> Mode | None:
+    """Start where the expansion `near` puts the mode. None if no mode can be found."""
+    tables, incidence = model.layout.tables, model.incidence
+    modes = last = np.zeros((model.layout.size, 1))
+    if near is not None and modes.size:
+        score = _expected_score(incidence, near.terms, near.predictors, fixed)
+        guess = _solve(model, root, near.zz, score, modes)
+        modes = guess.step if math.isfinite(guess.logdet) else modes
+    best = math.inf
+    for _ in range(MAX_STEPS):
+        predictors, terms = fixed.copy(), np.empty((1 + 3 * len(fixed), fixed.shape[1]))
+        arguments = model.rowwise, incidence, tables, root, modes, predictors, terms
+        value, size, score, zz = interruptibly(terms.size / 10, _expand, *arguments)
+        rounding = 4 * EPSILON * size
+        if not value < best + rounding:
+            if modes is last:
+                return None
+            modes = (modes + last) / 2 if math.isfinite(best) else last
+            continue
+        found = _solve(model, root, zz, score, modes)
+        if math.isnan(found.logdet):  # not concave here
+            bowl = rowwise.weighted_entries(incidence, 1.0, np.maximum(-terms[1 + len(fixed)], 0))
+            found = _solve(model, root, bowl, score, modes)
+        elif found.decrement < tolerance + 100 * EPSILON * rounding:
+            expansion = Expansion(predictors, terms, zz)
+            return Mode(expansion, modes, value + found.logdet, rounding, *found[2:])
+        best, last, modes = value, modes, modes + found.step
+    return None
+
+
+def expansion_at(model: Model, predictors: Floats) -> Expansion:
+    terms = np.empty((1 + 3 * len(predictors), predictors.shape[1]))
+    evaluate(model.rowwise, predictors, terms)
+    zz = rowwise.weighted_entries(model.incidence, -1.0, terms[1 + len(predictors)])
+    return Expansion(predictors, terms, zz)
+
+
+class _Solution(NamedTuple):
+    logdet: float
+    step: Floats
+    entries: Floats
+    factor: Floats
+    residual: Floats
+    decrement: float
+
+
+def _solve(model: Model, root: Floats, zz: Floats, score: Floats, modes: Floats) -> _Solution:
+    factor = np.zeros(model.pattern.length)
+    arguments = model.layout.tables, model.pattern, root, zz, score, modes, factor
+    logdet, step, entries, residual, decrement = interruptibly(factor.size, _newton, *arguments)
+    return _Solution(logdet, step, entries, factor, residual, decrement)
+
+
+@kernel
+def _expand(
+    density: Rowwise,
+    incidence: Incidence,
+    tables: Tables,
+    root: Floats,
+    modes: Floats,
+    predictors: Floats,
+    terms: Floats,
+) -> tuple[float, float, Floats, Floats]:
+    """Add the effects to eta and fill `terms`.
+
+    Returns u'u - 2 l, the size of the numbers that went into it, Z' l' and Z'WZ.
+    """
+    effects, bend = np.empty(modes.shape), terms[1 + len(predictors)]
+    levelwise.transform(tables, root, N, modes, effects)
+    rowwise.add_effects(incidence, effects, predictors[0])
+    evaluate(density, predictors, terms)
+    value = size = 0.0
+    for row in range(bend.size):
+        value -= 2 * terms[0, row]
+        size += abs(terms[0, row]) + abs(bend[row]) * predictors[0, row] ** 2 + 10
+    for effect in range(len(modes)):
+        value += modes[effect, 0] ** 2
+    size += abs(value) * math.sqrt(bend.size)
+    score = rowwise.totals(incidence, terms[1])
+    return value, size, score, rowwise.weighted_entries(incidence, -1.0, bend)
+
+
+@kernel
+def _expected_score(incidence: Incidence, terms: Floats, old: Floats, new: Floats) -> Floats:
+    """Z' l' at new predictors, to first order."""
+    count, score = len(old), np.zeros(old.shape[1])
+    for j in range(count):
+        for row in range(score.size):
+            score[row] += terms[1 + count + j, row] * (new[j, row] - old[j, row])
+            score[row] += terms[1, row] if j == 0 else 0.0
+    return rowwise.totals(incidence, score)
+
+
+@kernel
+def _newton(
+    tables: Tables,
+    pattern: Pattern,
+    root: Floats,
+    zz: Floats,
+    score: Floats,
+    modes: Floats,
+    factor: Floats,
+) -> tuple[float, Floats, Floats, Floats, float]:
+    entries = levelwise.congruence(tables, root, zz)
+    logdet = system.factorise(pattern, entries, factor)
+    residual, step = np.empty(modes.shape), np.empty(modes.shape)
+    levelwise.transform(tables, root, T, score, residual)
+    for effect in range(len(modes)):
+        step[effect, 0] = residual[effect, 0] = residual[effect, 0] - modes[effect, 0]
+    system.solve_forward(pattern, factor, step)
+    decrement = 0.0
+    for effect in range(len(modes)):
+        decrement += step[effect, 0] ** 2
+    system.solve_backward(pattern, factor, step)
+    return logdet, step, entries, residual, decrement

@@ -1,0 +1,54 @@
+"""Measure a deviance's Hessian, and the spread of the estimates that follows from it."""
+
+import math
+
+import numpy as np
+
+from ranef.algebra.cone import Cone, kronecker, spectrum, to_matrix, to_point
+from ranef.algebra.dense import eigen, solve
+from ranef.likelihood.chart import Chart, Evaluation
+from ranef.runtime.arrays import Floats
+from ranef.runtime.progress import Progress
+
+FLAT = 1e-5
+"""The deviance is flat along a direction of lower curvature, in units of about a standard error."""
+
+
+def measure_hessian(cone: Cone, state: Evaluation, chart: Chart, progress: Progress) -> Floats:
+    """Forward differences of the exact gradient, in directions v v' that cannot leave the cone.
+
+    All NaN if the deviance does not exist all round the point.
+    """
+    own, origin = slice(cone.size), state.point.copy()
+    origin[own] = to_point(cone, to_matrix(cone, origin))  # to the last bit, as a file has it
+    directions, reach = np.eye(origin.size), chart.from_point[own].dot(origin).tolist()
+    directions[own, own] = cone.spanning_rays() * (1 + max(reach, default=0))
+    steps = math.sqrt(state.precision) * directions.dot(chart.to_point.T)
+    gradients = np.full_like(steps, np.nan)
+    for step, gradient in zip(steps, gradients, strict=True):
+        progress.step()
+        if (moved := state.moved(origin + step, 0.0)) is not None:
+            gradient[:] = moved.gradient
+    hessian = solve(steps, gradients - state.gradient)
+    return (hessian + hessian.T) / 2
+
+
+def spread_on_face(cone: Cone, state: Evaluation, chart: Chart, hessian: Floats) -> Floats:
+    """S with S'S = inv(H), among the points whose covariance matrix has the estimate's rank."""
+    own, face = slice(cone.size), chart.to_point.copy()
+    values, vectors = spectrum(cone, state.point)
+    axes = vectors / np.sqrt(vectors.T.dot(state.metric).dot(vectors).diagonal())
+    face[own, own] = kronecker(cone, axes, axes)
+    if min(values, default=1) <= 0:
+        # Matrices of fixed rank form a curved surface, along which the gradient bends.
+        free = values > 0
+        null, span = vectors[:, ~free] @ vectors[:, ~free].T, vectors[:, free]
+        outward = null @ to_matrix(cone, state.gradient) @ null
+        hessian = hessian.copy()
+        hessian[own, own] += 2 * kronecker(cone, outward, (span / values[free]) @ span.T)
+        face = np.delete(face, np.flatnonzero(~(free[cone.rows] | free[cone.columns])), axis=1)
+    if not face.size:
+        return face.T
+    curvatures, axes = eigen(face.T.dot(hessian).dot(face))
+    lengths = [value**-0.5 if value > FLAT else 0.0 for value in curvatures.tolist()]
+    return np.transpose(face.dot(axes) * lengths)

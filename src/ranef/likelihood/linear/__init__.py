@@ -1,0 +1,1 @@
+"""Gaussian models, whose group effects integrate out exactly."""

@@ -1,0 +1,131 @@
+"""The profiled deviance of a linear mixed model, with its exact gradient.
+
+y ~ Normal(X beta, sigma^2 V), where V = I + Z G Z' and G = Lambda Lambda' (Bates et al. 2015).
+With T = [X y] and M = inv(Lambda' Z'Z Lambda + I),
+
+    T' inv(V) T = T'T - T'Z Lambda M Lambda' Z'T = L L'
+
+and the last diagonal entry of L is the root of the residual sum of squares. docs/methods.md derives
+the gradient.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ranef.algebra import levelwise, system
+from ranef.algebra.blas import (
+    N,
+    T,
+    add_block,
+    gemm,
+    inverse_cholesky,
+    part,
+    times_lower_transposed,
+)
+from ranef.algebra.cone import Cone, roots, to_matrix, unrooted
+from ranef.algebra.dense import solve, times
+from ranef.algebra.levelwise import Tables
+from ranef.algebra.pattern import Pattern
+from ranef.likelihood.information import Moments, average_information
+from ranef.likelihood.products import Sums
+from ranef.runtime.arrays import Floats
+from ranef.runtime.jit import kernel
+from ranef.runtime.threads import interruptibly
+
+EPSILON = float(np.finfo(float).eps)
+
+
+class Problem(NamedTuple):
+    tables: Tables
+    cone: Cone
+    pattern: Pattern
+    sums: Sums
+    rows: int
+    df: int
+    """What divides the residual sum of squares: the rows, less the rank of X for REML."""
+    levels: Floats
+    """The number of levels behind each column of G."""
+
+
+class Deviance:
+    """-2 log-likelihood at a point G of the cone, up to a constant, with beta and sigma at best."""
+
+    def __init__(self, problem: Problem, point: Floats) -> None:
+        self.problem, self.point = problem, point
+        # numpy makes the large arrays, because it asks the system for large pages.
+        length = problem.pattern.length
+        self.factor, self.whitened = np.zeros(length), np.empty(problem.sums.zt.shape)
+        """The system's factor, and M Lambda' Z'T inv(L'), which ends with modes / sqrt(rss)."""
+        arguments = (problem, point, self.factor, np.zeros(length), self.whitened)
+        found = interruptibly(length, _evaluate, *arguments)
+        (self.value, self.precision, self.gradient, self.metric), rooted, inverses, moments = found
+        self.noise = 20 * self.precision * problem.rows
+        self.variances, self.root, self.unroot = rooted
+        """G's eigenvalues, Lambda, and inv(Lambda'), which turns M Lambda' Z'v into Z' inv(V) v."""
+        self.unwhiten, self.inverse = inverses
+        """inv(L), and M's entries."""
+        self.moments = Moments(*moments)
+
+    def moved(self, point: Floats, distance: float) -> "Deviance | None":
+        return Deviance(self.problem, point)
+
+    def curvature(self) -> Floats:
+        """Average information, with beta and sigma profiled out."""
+        tables, cone, pattern, sums, _, df, _ = self.problem
+        expected, modes = self.moments.expected, self.whitened[:, -1:] * math.sqrt(df)
+        information, spherical = average_information(
+            tables, cone, pattern, sums.zz, self.factor, self.root, self.unroot, modes, self.moments
+        )
+        shared = times(self.whitened.T, spherical)
+        shared[-1] = expected / math.sqrt(df)
+        information -= shared.T.dot(shared)
+        # The step is linear in sigma^2 G, and sigma^2 changes along it.
+        growth = 1 + float(expected.dot(solve(information, self.gradient[: cone.size]))) / df
+        return information * (min(max(growth, 0.1), 10.0) if math.isfinite(growth) else 1.0)
+
+
+@kernel
+def _evaluate(
+    problem: Problem, point: Floats, factor: Floats, room: Floats, whitened: Floats
+) -> tuple[
+    tuple[float, float, Floats, Floats],
+    tuple[Floats, Floats, Floats],
+    tuple[Floats, Floats],
+    tuple[Floats, Floats],
+]:
+    tables, cone, pattern, (zz, zt, tt), rows, df, levels = problem
+    variances, root, unroot = roots(cone, point)
+    entries = levelwise.congruence(tables, root, zz)
+    value = system.factorise(pattern, entries, factor)
+    levelwise.transform(tables, root, T, zt, whitened)
+    system.solve_forward(pattern, factor, whitened)
+    rank = len(tt) - 1
+    gram = part(tt, 0, rank + 1, 0, rank + 1)
+    gemm(-1.0, whitened, T, whitened, N, 1.0, gram)
+    unwhiten = inverse_cholesky(gram)
+    loss = 1.0  # how far the subtraction above, or the factor, magnifies rounding errors
+    for j in range(rank + 1):
+        value -= 2 * math.log(unwhiten[j, j]) * (df if j == rank else df < rows)
+        loss = max(loss, unwhiten[j, j] * unwhiten[j, j])
+
+    times_lower_transposed(whitened, unwhiten)
+    system.solve_backward(pattern, factor, whitened)
+    inverse = system.invert(pattern, factor, room)
+    traces, modes = np.zeros(root.shape), np.zeros(root.shape)
+    last = part(whitened, 0, len(zt), rank, 1)
+    levelwise.add_level_products(tables, 1.0, last, last, modes)
+    levelwise.add_product_sums(tables, entries, inverse, traces)
+    if df < rows:
+        levelwise.add_level_products(tables, -1.0, whitened, whitened, traces)
+        add_block(1.0, modes, traces, 0)
+    expected, observed = unrooted(cone, unroot, traces), unrooted(cone, unroot, modes)
+    gradient, metric = np.empty(cone.size), np.empty(cone.size)
+    for i in range(cone.size):
+        observed[i] *= df
+        gradient[i] = expected[i] - observed[i]
+        metric[i] = expected[i] / math.sqrt(levels[cone.rows[i]])
+        loss = max(loss, variances[cone.rows[i]] * rows / levels[cone.rows[i]])
+    summary = value, EPSILON * loss, gradient, to_matrix(cone, metric)
+    return summary, (variances, root, unroot), (unwhiten, inverse), (expected, observed)

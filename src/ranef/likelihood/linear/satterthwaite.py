@@ -1,0 +1,82 @@
+"""Satterthwaite's (1946) degrees of freedom, from the observed Hessian as in lmerTest.
+
+A variance estimate v has 2 v^2 / Var(v) degrees of freedom. Write v = sigma^2 c(G), where G
+includes any dispersion coefficients. Given G, the estimate of log sigma^2 has variance 2 / df, and
+G has covariance 2 inv(H), so
+
+    1 / df(v) = 1 / df + d' inv(H) d,   d = gradient of log v along the profile.
+"""
+
+from functools import cached_property
+
+import numpy as np
+
+from ranef.algebra.blas import N
+from ranef.algebra.dense import times
+from ranef.algebra.layout import Layout
+from ranef.algebra.levelwise import transform
+from ranef.likelihood.chart import Chart
+from ranef.likelihood.hessian import measure_hessian, spread_on_face
+from ranef.likelihood.linear.deviance import Deviance
+from ranef.likelihood.linear.dispersion import Uneven
+from ranef.runtime.arrays import Floats
+from ranef.runtime.progress import Progress
+
+
+class Satterthwaite:
+    """`to_standard` turns a group's columns into sigma times their standard form."""
+
+    def __init__(self, state: Deviance, layout: Layout, to_standard: Floats) -> None:
+        self._state, self._layout, self._to_standard = state, layout, to_standard
+
+    def __call__(self, variance: Floats, whitened: Floats, unseen: Floats | None = None) -> Floats:
+        """The df of n variances.
+
+        `whitened`, shape (p, n), holds contrasts whose squared lengths are the coefficients' part
+        of `variance`. `unseen`, shape (K, n), holds the columns of groups that bring a fresh
+        effect. The rest of `variance` counts as proportional to sigma^2.
+        """
+        cone, df = self._state.problem.cone, self._state.problem.df
+        if not self._state.point.size:
+            return np.full(variance.size, float(df))
+        slopes = (self._slopes @ whitened * whitened).sum(1)
+        if unseen is not None:
+            z = self._to_standard @ unseen
+            slopes[: cone.size] += cone.weights[:, None] * z[cone.rows] * z[cone.columns]
+        gradient = slopes / (variance + 1e-300) + self.sigma_slopes[:, None]
+        return np.asarray(1 / (1 / df + np.square(self.spread.dot(gradient)).sum(0)))
+
+    @cached_property
+    def sigma_slopes(self) -> Floats:
+        """The gradient of log(sigma^2) along the profile."""
+        state = self._state
+        own = -state.moments.observed / state.problem.df
+        return np.concatenate([own, state.sigma_slopes]) if isinstance(state, Uneven) else own
+
+    @cached_property
+    def spread(self) -> Floats:
+        """S with S'S = inv(H)."""
+        state, cone = self._state, self._state.problem.cone
+        if state.point.size == cone.size and not max(state.variances, default=0) > 0:
+            return np.zeros((0, cone.size))
+        chart = Chart.at(cone, state)
+        with Progress("Degrees of freedom") as progress:
+            return spread_on_face(cone, state, chart, measure_hessian(cone, state, chart, progress))
+
+    @cached_property
+    def _slopes(self) -> Floats:
+        """The derivatives of the whitened coefficients' covariance: (m, p, p)."""
+        state, cone = self._state, self._state.problem.cone
+        pulled = np.empty_like(state.whitened)  # Z' inv(V) T, whitened
+        transform(state.problem.tables, state.unroot, N, state.whitened, pulled)
+        kinds = [
+            pulled[start : start + group.levels]
+            for group in self._layout.groups
+            for start in range(group.effects.start, group.effects.stop, group.levels)
+        ]
+        entries = zip(cone.rows.tolist(), cone.columns.tolist(), cone.weights.tolist(), strict=True)
+        slopes = [weight * times(kinds[a].T, kinds[b]) for a, b, weight in entries]
+        if isinstance(state, Uneven):
+            left = state.unexplained
+            slopes += [times(left * (2 * state.weights * d), left.T) for d in state.model.d]
+        return np.array(slopes)[:, :-1, :-1]

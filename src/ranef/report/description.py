@@ -1,0 +1,78 @@
+"""What a model was fitted to, and how, in plain words."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ranef.design.design import Design
+from ranef.errors import counted
+from ranef.likelihood.estimate import Fitted
+
+
+def title(fitted: Fitted) -> str:
+    design, family, _, estimate = fitted
+    kind = f"{'mixed ' * bool(design.groupings)}model"
+    if family.linear:
+        return f"Linear {kind}, fitted by {estimate.method}"
+    name = family.title + ", zero-inflated," * ("zero_inflation" in design.sides)
+    return f"{name} {kind} with the {family.link.name} link, fitted by ML"
+
+
+def model_lines(fitted: Fitted) -> Iterator[str]:
+    design, family, _, estimate = fitted
+    yield " ".join(design.formula.text.split())
+    for name, side in design.formula.sides.items():
+        yield f"{name} ~ {' '.join(side.text.strip().removeprefix('~').split())}"
+    yield from data_lines(design)
+    yield from _response_lines(fitted)
+    if design.groupings and not family.linear:
+        points, shift = estimate.optimum.quadrature, estimate.optimum.shift
+        size = f"{shift:.1f}" if shift < 5 else "several"
+        why = f", since Laplace is off by {size} standard errors" * bool(shift)
+        yield "Laplace approximation" if points == 1 else f"{points}-point adaptive quadrature{why}"
+
+
+def _response_lines(fitted: Fitted) -> Iterator[str]:
+    design, family, (values, _, sizes, _, labels, categories), _ = fitted
+    if categories.size:
+        counts = np.bincount(categories.searchsorted(values))
+        yield " < ".join(f"{label} ({n:,})" for label, n in zip(labels, counts, strict=True))
+    elif labels:
+        successes, failures = int(values.sum()), int((1 - values).sum())
+        outcome = f"{design.formula.response} = {labels[1]}"
+        yield f"success is {outcome} ({successes:,}), against {labels[0]} ({failures:,})"
+    elif family.discrete and sizes is not None:
+        yield f"{values @ sizes:,.0f} successes in {sizes.sum():,.0f} trials"
+
+
+def data_lines(design: Design) -> Iterator[str]:
+    """The rows used, the groups and how they relate."""
+    frame = design.rows.frame
+    rows = counted(design.rows.length, "row")
+    if frame.dropped:
+        causes = ", ".join(f"{reason} in {count:,}" for reason, count in frame.dropped.items())
+        rows += f" used, {frame.used.size - design.rows.length:,} left out ({causes})"
+    yield rows + ("" if design.weights_name is None else f", weighted by {design.weights_name}")
+    for number, grouping in enumerate(design.groupings):
+        related: dict[str, list[str]] = {}
+        for outer in range(number + 1, len(design.groupings)):
+            related.setdefault(_relation(design, number, outer), []).append(
+                design.groupings[outer].name
+            )
+        relations = "".join(f"; {how} {', '.join(names)}" for how, names in related.items())
+        yield f"{grouping.name}: {counted(len(grouping.levels), 'level')}{relations}"
+
+
+def _relation(design: Design, inner: int, outer: int) -> str:
+    cells = design.crossings[inner, outer].first.size
+    sizes = len(design.groupings[inner].levels), len(design.groupings[outer].levels)
+    if cells == sizes[0]:
+        return "the same groups as" if cells == sizes[1] else "nested in"
+    return "crossed with" if cells == sizes[0] * sizes[1] else "partly crossed with"
+
+
+def baselines(design: Design) -> list[str]:
+    """The level that each fixed factor's coefficients are compared with."""
+    parts = (part for term in design.fixed.terms for part in term.parts)
+    found = (f"{p.variable} = {p.levels[0]}" for p in parts if p.levels and p.width < len(p.levels))
+    return list(dict.fromkeys(found))
