@@ -1,13 +1,24 @@
-# The R side of speed.py. Usage: Rscript speed.R PACKAGE FORMULA FAMILY CSV
+# The R side of speed.py. Usage: Rscript speed.R PACKAGE CSV FORMULA FAMILY ZERO_INFLATION
 given <- commandArgs(trailingOnly = TRUE)
 suppressMessages(library(given[1], character.only = TRUE))
-model <- as.formula(given[2])
-rows <- read.csv(given[4], stringsAsFactors = TRUE)
+rows <- read.csv(given[2], stringsAsFactors = TRUE)
+model <- as.formula(given[3])
+family <- given[4]
+if (family == "ordinal") rows[[all.vars(model)[1]]] <- ordered(rows[[all.vars(model)[1]]])
+
+fit_once <- function() {
+  if (given[1] == "ordinal") return(clmm(model, data = rows))
+  if (given[1] == "glmmTMB") {
+    chosen <- switch(family, negbinomial = nbinom2(), beta = beta_family(), gamma = Gamma("log"), family)
+    return(glmmTMB(model, rows, chosen, ziformula = as.formula(given[5])))
+  }
+  switch(family, gaussian = lmer(model, rows), negbinomial = glmer.nb(model, rows), glmer(model, rows, family))
+}
 
 seconds <- numeric()
 while (!length(seconds) || (seconds[1] < 2 && (length(seconds) < 3 || sum(seconds[-1]) < 1))) {
   began <- Sys.time()
-  fit <- lmer(model, rows)
+  fit <- fit_once()
   errors <- vcov(fit)
   seconds <- c(seconds, difftime(Sys.time(), began, units = "secs"))
 }

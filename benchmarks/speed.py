@@ -1,7 +1,7 @@
 """Time ranef and its peers, from a table in memory to estimates and standard errors.
 
-Each package runs in a process of its own. Peers are optional: `pip install glmm mixedlm`, and R
-with lme4. docs/benchmarks.md has the method and the figures.
+Each package runs in a process of its own. Peers are optional: glmm, mixedlm and gpboost from
+pip, and lme4, glmmTMB and ordinal in R. docs/benchmarks.md has the method and the figures.
 """
 
 import argparse
@@ -19,7 +19,7 @@ from pathlib import Path
 import pandas as pd
 from workloads import WORKLOADS
 
-R_PACKAGES = ("lme4",)
+R_PACKAGES = ("lme4", "glmmTMB", "ordinal")
 THREAD_LIMITS = (
     "NUMBA_NUM_THREADS",
     "OMP_NUM_THREADS",
@@ -31,7 +31,8 @@ THREAD_LIMITS = (
 def fit_ranef(workload, table):
     import ranef
 
-    fit = ranef.fit(workload.formula, table)
+    options = {"quadrature": 1, "zero_inflation": workload.zero_inflation}  # as peers do
+    fit = ranef.fit(workload.formula, table, workload.family, **options)
     fit.coefficients()
     return fit.loglik
 
@@ -39,9 +40,8 @@ def fit_ranef(workload, table):
 def fit_glmm(workload, table):
     import glmm
 
-    return glmm.fit(
-        table, workload.formula, "gaussian", satterthwaite=False, anova_test="Wald"
-    ).loglik
+    family = workload.family.replace("neg", "negative")
+    return glmm.fit(table, workload.formula, family, satterthwaite=False, anova_test="Wald").loglik
 
 
 def fit_mixedlm(workload, table):
@@ -52,7 +52,22 @@ def fit_mixedlm(workload, table):
     return fit.logLik().value
 
 
-PYTHON_PACKAGES = {"ranef": fit_ranef, "glmm": fit_glmm, "mixedlm": fit_mixedlm}
+def fit_gpboost(workload, table):
+    """For counts_nb alone, where it is the fastest peer."""
+    import gpboost
+
+    model = gpboost.GPModel(group_data=table["g"].cat.codes, likelihood="negative_binomial")
+    model.fit(table["y"].to_numpy(), table[["x", "z"]].assign(one=1.0).to_numpy())
+    model.get_coef(std_err=True)
+    return -model.get_current_neg_log_likelihood()
+
+
+PYTHON_PACKAGES = {
+    "ranef": fit_ranef,
+    "glmm": fit_glmm,
+    "mixedlm": fit_mixedlm,
+    "gpboost": fit_gpboost,
+}
 
 
 def time_here(package, name, path):
@@ -80,7 +95,8 @@ def time_elsewhere(package, name, table, options):
         if package in R_PACKAGES:
             table.to_csv(path, index=False)
             script = Path(__file__).with_suffix(".R")
-            command = [options.rscript, script, package, workload.formula, workload.family, path]
+            model = workload.formula, workload.family, workload.zero_inflation or "~ 0"
+            command = [options.rscript, script, package, path, *model]
         else:
             table.to_parquet(path)
             python = sys.executable if package == "ranef" else options.peer_python
@@ -103,7 +119,7 @@ def time_elsewhere(package, name, table, options):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", default=list(WORKLOADS))
-    parser.add_argument("--packages", nargs="+", default=["ranef", "glmm", "mixedlm", "lme4"])
+    parser.add_argument("--packages", nargs="+", default=["ranef"])
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--scale", type=float, default=1.0, help="size of the simulated tables")
     parser.add_argument("--text", action="store_true", help="ids as text, not categoricals")

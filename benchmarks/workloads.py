@@ -12,6 +12,7 @@ class Workload(NamedTuple):
     factors: str
     make: Callable[[np.random.Generator, float], pd.DataFrame]
     family: str = "gaussian"
+    zero_inflation: str | None = None
 
     def table(self, seed=0, scale=1.0, text=False):
         """Only the model's columns, with factors as categoricals or as plain text."""
@@ -81,6 +82,47 @@ def ratings(random, scale):
     return table.assign(y=random.normal(mean, 0.9))
 
 
+def binary_table(random, scale):
+    """200,000 yes-or-no outcomes in 5,000 groups with their own slopes."""
+    g = random.choice(round(5_000 * scale), round(200_000 * scale))
+    (x, z), (level, slope) = random.normal(size=(2, g.size)), effects(random, g, [0.8, 0.4], 0.3)
+    y = random.logistic(level - 0.5 + (slope + 0.6) * x - 0.3 * z) > 0
+    return pd.DataFrame({"g": g, "x": x, "z": z, "y": y})
+
+
+def grouped(draw):
+    """20,000 rows in 500 groups. `draw` turns the linear predictor into a response."""
+
+    def make(random, scale):
+        g = random.choice(round(500 * scale), round(20_000 * scale))
+        x, z = random.normal(size=(2, g.size))
+        eta = 0.4 * x - 0.2 * z + effects(random, g, [0.5])[0]
+        return pd.DataFrame({"g": g, "x": x, "z": z, "y": draw(random, eta)})
+
+    return make
+
+
+def counts(random, eta):
+    return random.poisson(random.gamma(2, np.exp(1 + eta) / 2))
+
+
+def counts_with_zeros(random, eta):
+    return counts(random, eta) * (random.random(eta.size) > 0.25)
+
+
+def shares(random, eta):
+    return random.beta(10 / (1 + np.exp(-eta)), 10 / (1 + np.exp(eta)))
+
+
+def amounts(random, eta):
+    return random.gamma(3, np.exp(eta))
+
+
+def grades(random, eta):
+    return np.searchsorted([-2, -0.7, 0.5, 1.8], random.logistic(eta))
+
+
+GROUPED = "y ~ x + z + (1 | g)"
 WORKLOADS = {
     "sleepstudy": Workload(
         "Reaction ~ Days + (Days | Subject)", "Subject", real("lme4", "sleepstudy")
@@ -102,4 +144,51 @@ WORKLOADS = {
         experiment,
     ),
     "ratings": Workload("y ~ 1 + (1 | user) + (1 | item)", "user item", ratings),
+    "cbpp": Workload(
+        "cbind(incidence, healthy) ~ period + (1 | herd)",
+        "period herd",
+        real("lme4", "cbpp", healthy=lambda t: t["size"] - t["incidence"]),
+        "binomial",
+    ),
+    "contraception": Workload(
+        "y ~ age + livch + city + (1 + city | district)",
+        "livch district",
+        real(
+            "mlmRev", "Contraception", y=lambda t: t["use"] == "Y", city=lambda t: t["urban"] == "Y"
+        ),
+        "binomial",
+    ),
+    "verbagg": Workload(
+        "y ~ Anger + Gender + btype + situ + (1 | id) + (1 | item)",
+        "Gender btype situ id item",
+        real("lme4", "VerbAgg", y=lambda t: t["r2"] == "Y"),
+        "binomial",
+    ),
+    "grouseticks": Workload(
+        "TICKS ~ YEAR + cHEIGHT + (1 | BROOD) + (1 | INDEX) + (1 | LOCATION)",
+        "YEAR BROOD INDEX LOCATION",
+        real("lme4", "grouseticks"),
+        "poisson",
+    ),
+    "binary_large": Workload("y ~ x + z + (1 + x | g)", "g", binary_table, "binomial"),
+    "counts_nb": Workload(GROUPED, "g", grouped(counts), "negbinomial"),
+    "inflated": Workload(GROUPED, "g", grouped(counts_with_zeros), "negbinomial", "~ x"),
+    "gamma": Workload(GROUPED, "g", grouped(amounts), "gamma"),
+    "beta": Workload(GROUPED, "g", grouped(shares), "beta"),
+    "ordinal": Workload(GROUPED, "g", grouped(grades), "ordinal"),
+    "wine": Workload(
+        "rating ~ temp + contact + (1 | judge)",
+        "temp contact judge",
+        real("ordinal", "wine"),
+        "ordinal",
+    ),
+    "chickweight": Workload(
+        "weight ~ Time + Diet + (1 | Chick)", "Diet Chick", real("datasets", "ChickWeight"), "gamma"
+    ),
+    "gasoline": Workload(
+        "y ~ temp + (1 | batch)",
+        "batch",
+        real("betareg", "GasolineYield", y=lambda t: t["yield"]),
+        "beta",
+    ),
 }

@@ -7,11 +7,12 @@ import numpy as np
 
 from ranef.runtime.arrays import Floats
 from ranef.runtime.fortran import letter, routine
-from ranef.runtime.jit import helper, kernel
+from ranef.runtime.jit import helper, kernel, summing
 
 N, T = letter("N"), letter("T")
 """An operand as it is, or transposed."""
 LOWER, UPPER, LEFT, RIGHT, VECTORS = map(letter, "LULRV")
+STRIP = 512
 
 dgemm, dgemv, dsymm, dsyrk, dtrmm, dtrsm = (
     routine("blas", f"d{name}") for name in ("gemm", "gemv", "symm", "syrk", "trmm", "trsm")
@@ -84,11 +85,28 @@ def add_gram(columns: Floats, gram: Floats) -> None:
 @kernel
 def weighted_product(left: Floats, weights: Floats, right: Floats) -> Floats:
     """left diag(weights) right'."""
-    scaled = np.empty(left.shape)
-    for a in range(len(left)):
-        for row in range(weights.size):
-            scaled[a, row] = weights[row] * left[a, row]
-    return product(scaled, N, right, T)
+    (tall, rows), wide = left.shape, len(right)
+    out, scaled = np.zeros((tall, wide)), np.empty((tall, STRIP))
+    for start in range(0, rows, STRIP):
+        count, first = min(STRIP, rows - start), np.uint64(start)
+        for a in range(tall):
+            for row in range(np.uint64(count)):
+                scaled[a, row] = weights[first + row] * left[a, first + row]
+            for b in range(wide if out.size <= 400 else 0):  # too thin for BLAS
+                out[a, b] += _dot(scaled[a], right[b, start:], count)
+        if out.size > 400:
+            dgemm(
+                (T, N, wide, tall, count, 1.0, (right, start), rows, scaled, STRIP, 1.0, out, wide)
+            )
+    return out
+
+
+@summing
+def _dot(a: Floats, b: Floats, count: int) -> float:
+    total = 0.0
+    for i in range(np.uint64(count)):
+        total += a[i] * b[i]
+    return total
 
 
 @helper

@@ -23,15 +23,17 @@ _ROOT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
 
 
 def polynomial(coefficients: Iterable[float]) -> Callable[[float], float]:
-    """For kernels: Horner's rule, unrolled. The constant term comes first."""
-    *lower, highest = (ir.Constant(ir.DoubleType(), float(value)) for value in coefficients)
+    """For kernels, by Estrin's scheme, whose steps can overlap. The constant term comes first."""
+    constants = [ir.Constant(ir.DoubleType(), float(value)) for value in coefficients]
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        total = highest
-        for coefficient in reversed(lower):
-            product = builder.fmul(total, values[0], flags=["contract"])
-            total = builder.fadd(product, coefficient, flags=["contract"])
-        return total
+        terms, power = constants, values[0]
+        while len(terms) > 1:
+            highs = (builder.fmul(term, power, flags=["contract"]) for term in terms[1::2])
+            pairs = zip(terms[::2], highs, strict=False)
+            sums = [builder.fadd(*pair, flags=["contract"]) for pair in pairs]
+            terms, power = sums + terms[2 * len(sums) :], builder.fmul(power, power)
+        return terms[0]
 
     function: Callable[[float], float] = intrinsic(lambda _, x: (float64(float64), generate))
     return function

@@ -45,7 +45,7 @@ class Incidence(NamedTuple):
             z,
             np.array(cells, np.uint32).reshape(len(cells), z.shape[1]),
             np.array(effects, np.int64).reshape(-1, 2),
-            np.array(products, np.int64).reshape(-1, 6),
+            np.array(sorted(products), np.int64).reshape(-1, 6),
             layout.size,
             layout.entry_count,
         )
@@ -62,27 +62,41 @@ def add_effects(incidence: Incidence, effects: Floats, out: Floats) -> None:
 
 
 @helper
+def _scatter(cells: Indices, first: int, step: int, a: Floats, b: Floats, out: Floats) -> None:
+    """out[first + step * cell] += a * b, for each row.
+
+    Rows come in four strands, so that additions to one cell need not wait for each other.
+    """
+    strand = cells.size // 4
+    for start in range(np.uint64(strand)):
+        for lane in range(4):
+            row = start + np.uint64(lane * strand)
+            out[np.uint64(first + step * cells[row])] += a[row] * b[row]
+    for rest in range(4 * strand, cells.size):
+        out[first + step * cells[rest]] += a[rest] * b[rest]
+
+
+@helper
 def totals(incidence: Incidence, values: Floats) -> Floats:
     """Z' values, shape (q, 1)."""
-    z, cells, out = incidence.z, incidence.cells, np.zeros((incidence.size, 1))
-    for column in range(len(z)):
-        factor, first = incidence.effects[column, 0], np.uint64(incidence.effects[column, 1])
-        for row in range(values.size):
-            out[first + cells[factor, row], 0] += z[column, row] * values[row]
-    return out
+    out = np.zeros(incidence.size)
+    for column in range(len(incidence.z)):
+        factor, first = incidence.effects[column, 0], incidence.effects[column, 1]
+        _scatter(incidence.cells[factor], first, 1, incidence.z[column], values, out)
+    return out.reshape(out.size, 1)
 
 
 @kernel
 def weighted_entries(incidence: Incidence, scale: float, weights: Floats) -> Floats:
     """The entries of scale Z' diag(weights) Z."""
     z, cells, out = incidence.z, incidence.cells, np.zeros(incidence.entry_count)
+    weighted = np.empty(weights.size)
     for item in range(len(incidence.products)):
-        a, b, pair, first, step, _ = incidence.products[item]
-        for row in range(weights.size):
-            entry = np.uint64(first + step * cells[pair, row])
-            out[entry] += scale * weights[row] * z[a, row] * z[b, row]
-    for item in range(len(incidence.products)):
-        a, _, _, first, step, mirror = incidence.products[item]
+        a, b, pair, first, step, mirror = incidence.products[item]
+        if not item or a != incidence.products[item - 1, 0]:
+            for row in range(weights.size):
+                weighted[row] = scale * weights[row] * z[a, row]
+        _scatter(cells[pair], first, step, weighted, z[b], out)
         if mirror != first:
             for level in range(incidence.effects[a, 1] - incidence.effects[a - 1, 1]):
                 out[mirror + step * level] = out[first + step * level]

@@ -70,7 +70,7 @@ def minimise(cone: Cone, state: State, tolerance: float, progress: Progress) -> 
             damping = max(4 * damping, step.stiffness / 2)
             continue
         if trial.precision > WORST_PRECISION:
-            return Descent(trial, False, taken, trial.point)
+            return Descent(trial, False, taken, trial.point.copy())
         damping = max(damping / 10, LEAST_DAMPING) if fall > step.decrement / 2 else damping
         taken += 1
         measure = taken >= PATIENCE and (taken - PATIENCE) % AGAIN == 0
@@ -84,7 +84,7 @@ def minimise(cone: Cone, state: State, tolerance: float, progress: Progress) -> 
             moved = chart.from_point.dot(trial.point - state.point)
             hessian = _secant(hessian, moved, (trial.gradient - state.gradient).dot(chart.to_point))
         state = trial
-    return Descent(state, False, taken, state.point)
+    return Descent(state, False, taken, state.point.copy())
 
 
 def model_step(

@@ -44,6 +44,11 @@ def folding(function: Function) -> Function:
     return _dispatcher(function, no_cpython_wrapper=True, forceinline=True, fastmath=flags)
 
 
+def summing(function: Function) -> Function:
+    """A `helper` whose sums may run in any order, and so in vectors."""
+    return _dispatcher(function, no_cpython_wrapper=True, fastmath={"contract", "reassoc"})
+
+
 def specialise(template: Function, name: str, **constants: object) -> Function:
     """A copy of a function in which these globals have other values. Closures defeat the cache."""
     copy = FunctionType(template.__code__, template.__globals__ | constants)

@@ -10,6 +10,7 @@ from ranef.algebra.levelwise import transform
 from ranef.algebra.rowwise import add_effects
 from ranef.likelihood.chart import Chart
 from ranef.likelihood.generalized.marginal import Marginal, marginal
+from ranef.likelihood.generalized.mode import Expansion
 from ranef.likelihood.generalized.model import Units
 from ranef.likelihood.optimise import model_step
 from ranef.runtime.arrays import Floats
@@ -41,7 +42,7 @@ def laplace_shift(solution: Solution, units: Units) -> float:
         alone = model.of_factor(number, offset) if len(layout.groups) > 1 else model
         own = np.ones(change.size, bool)
         own[: cone.size] = (cone.rows >= group.columns.start) & (cone.rows < group.columns.stop)
-        start = near._replace(zz=near.zz[layout.pairs[number, number].entries])
+        start = Expansion(*near[:2], near.zz[layout.pairs[number, number].entries])
         rough = state if alone is model else marginal(alone, 1, state.point[own], start)
         fine = marginal(alone, CHECK_POINTS[group.width], state.point[own], start)
         if rough is not None and fine is not None:

@@ -112,6 +112,7 @@ def _solve(start: Marginal, points: int, progress: Progress) -> Solution:
     cone, first = start.model.cone, replace(start, points=points)
     first = start if points == start.points else first.moved(start.point, 0.0) or start
     state, converged, _, target = minimise(cone, first, TOLERANCE, progress)
+    target[: cone.size] = to_point(cone, to_matrix(cone, target))  # as a file has it
     state = state.moved(target, 0.0) or state
     curvature = state.curvature()
     chart = Chart.at(cone, state, curvature)

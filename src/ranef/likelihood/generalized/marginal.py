@@ -1,5 +1,6 @@
 """The deviance of a generalized model, with its exact gradient. docs/methods.md derives it."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -151,11 +152,12 @@ def marginal(
     else:
         integral = laplace(mode, inverse, squares)
     gradient, by_rows = np.zeros(point.size), fixed  # no longer needed
-    arguments = tables, cone, model.pattern, model.incidence, root, unroot, mode, integral
+    arrays = mode.expansion.terms, mode.modes, mode.residual, mode.entries, mode.factor
+    arguments = tables, cone, model.pattern, model.incidence, root, unroot, arrays, integral
     value, gradient[: cone.size] = _differentiate(*arguments, by_rows)
     for own, (_, columns, span) in zip(by_rows, model.predictors, strict=True):
         gradient[cone.size :][span] += project(columns, own)
-    if not np.isfinite(value + gradient.sum()):
+    if not math.isfinite(value + gradient.dot(gradient)):
         return None
     found = variances, root, unroot, mode, inverse, Moments(expected, observed)
     return Marginal(model, points, point, value, gradient, *found)
@@ -180,7 +182,7 @@ def _differentiate(
     incidence: Incidence,
     root: Floats,
     unroot: Floats,
-    mode: Mode,
+    mode: tuple[Floats, Floats, Floats, Floats, Floats],
     integral: Integral,
     by_rows: Floats,
 ) -> tuple[float, Floats]:
@@ -189,8 +191,8 @@ def _differentiate(
     The system changes with eta through the third derivatives, and the mode moves to stay a mode.
     One solve, for v, accounts for all its moves.
     """
-    terms, count = mode.expansion.terms, len(by_rows)
-    transposed, v = np.empty(root.shape), np.empty(mode.modes.shape)
+    (terms, u, residual, entries, factor), count = mode, len(by_rows)
+    transposed, v = np.empty(root.shape), np.empty(u.shape)
     for a in range(len(root)):
         for b in range(len(root)):
             transposed[a, b] = root[b, a]
@@ -202,7 +204,7 @@ def _differentiate(
     levelwise.transform(tables, root, T, effects, v)
     for effect in range(len(v)):
         v[effect, 0] += integral.by_modes[effect, 0]
-    system.solve(pattern, mode.factor, v)
+    system.solve(pattern, factor, v)
     levelwise.transform(tables, root, N, v, effects)
     rowwise.add_effects(incidence, effects, shift)
     for j in range(count):
@@ -212,10 +214,10 @@ def _differentiate(
 
     half = np.zeros(root.shape)  # of Lambda' times the derivative in Lambda
     add_block(0.5, integral.by_root, half, 0)
-    levelwise.add_level_products(tables, 0.5, v, mode.modes, half)
-    levelwise.add_level_products(tables, 0.5, mode.modes, v, half)
-    levelwise.add_product_sums(tables, mode.entries, integral.by_system, half)
+    levelwise.add_level_products(tables, 0.5, v, u, half)
+    levelwise.add_level_products(tables, 0.5, u, v, half)
+    levelwise.add_product_sums(tables, entries, integral.by_system, half)
     value = integral.value
     for effect in range(len(v)):
-        value += v[effect, 0] * mode.residual[effect, 0]
+        value += v[effect, 0] * residual[effect, 0]
     return value, unrooted(cone, unroot, to_matrix(cone, to_point(cone, half)))

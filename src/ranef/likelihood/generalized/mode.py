@@ -17,7 +17,7 @@ from ranef.algebra.rowwise import Incidence
 from ranef.families.evaluation import Rowwise, evaluate
 from ranef.likelihood.generalized.model import Model
 from ranef.runtime.arrays import Floats
-from ranef.runtime.jit import kernel
+from ranef.runtime.jit import kernel, summing
 from ranef.runtime.threads import interruptibly
 
 MAX_STEPS = 200
@@ -32,6 +32,8 @@ class Expansion(NamedTuple):
     """As `families.evaluation.evaluate` writes them."""
     zz: Floats
     """The entries of Z'WZ."""
+    factorised: tuple[Floats, Floats] | None = None
+    """A Lambda, and the factor of the system that it makes with `zz`."""
 
     @property
     def derivatives(self) -> Floats:
@@ -62,9 +64,7 @@ def find_mode(
     tables, incidence = model.layout.tables, model.incidence
     modes = last = np.zeros((model.layout.size, 1))
     if near is not None and modes.size:
-        score = _expected_score(incidence, near.terms, near.predictors, fixed)
-        guess = _solve(model, root, near.zz, score, modes)
-        modes = guess.step if math.isfinite(guess.logdet) else modes
+        modes = _expected_mode(model, root, fixed, near, modes)
     best = math.inf
     for _ in range(MAX_STEPS):
         predictors, terms = fixed.copy(), np.empty((1 + 3 * len(fixed), fixed.shape[1]))
@@ -81,7 +81,7 @@ def find_mode(
             bowl = rowwise.weighted_entries(incidence, 1.0, np.maximum(-terms[1 + len(fixed)], 0))
             found = _solve(model, root, bowl, score, modes)
         elif found.decrement < tolerance + 100 * EPSILON * rounding:
-            expansion = Expansion(predictors, terms, zz)
+            expansion = Expansion(predictors, terms, zz, (root, found.factor))
             return Mode(expansion, modes, value + found.logdet, rounding, *found[2:])
         best, last, modes = value, modes, modes + found.step
     return None
@@ -92,6 +92,20 @@ def expansion_at(model: Model, predictors: Floats) -> Expansion:
     evaluate(model.rowwise, predictors, terms)
     zz = rowwise.weighted_entries(model.incidence, -1.0, terms[1 + len(predictors)])
     return Expansion(predictors, terms, zz)
+
+
+def _expected_mode(
+    model: Model, root: Floats, fixed: Floats, near: Expansion, zero: Floats
+) -> Floats:
+    """The mode if the log densities were quadratic."""
+    score = _expected_score(model.incidence, near.terms, near.predictors, fixed)
+    if near.factorised is None or near.factorised[0].tobytes() != root.tobytes():
+        guess = _solve(model, root, near.zz, score, zero)
+        return guess.step if math.isfinite(guess.logdet) else zero
+    modes = np.empty_like(score)
+    levelwise.transform(model.layout.tables, root, T, score, modes)
+    system.solve(model.pattern, near.factorised[1], modes)
+    return modes
 
 
 class _Solution(NamedTuple):
@@ -128,15 +142,20 @@ def _expand(
     levelwise.transform(tables, root, N, modes, effects)
     rowwise.add_effects(incidence, effects, predictors[0])
     evaluate(density, predictors, terms)
-    value = size = 0.0
-    for row in range(bend.size):
-        value -= 2 * terms[0, row]
-        size += abs(terms[0, row]) + abs(bend[row]) * predictors[0, row] ** 2 + 10
-    for effect in range(len(modes)):
-        value += modes[effect, 0] ** 2
-    size += abs(value) * math.sqrt(bend.size)
+    value, size = _penalised(terms[0], bend, predictors[0], modes)
     score = rowwise.totals(incidence, terms[1])
     return value, size, score, rowwise.weighted_entries(incidence, -1.0, bend)
+
+
+@summing
+def _penalised(densities: Floats, bend: Floats, eta: Floats, modes: Floats) -> tuple[float, float]:
+    value = size = 0.0
+    for row in range(eta.size):
+        value -= 2 * densities[row]
+        size += abs(densities[row]) + abs(bend[row]) * eta[row] * eta[row] + 10
+    for effect in range(len(modes)):
+        value += modes[effect, 0] * modes[effect, 0]
+    return value, size + abs(value) * math.sqrt(eta.size)
 
 
 @kernel

@@ -15,7 +15,7 @@ from ranef.likelihood.generalized.marginal import Marginal, marginal
 from ranef.likelihood.generalized.model import Model
 from ranef.runtime.arrays import Floats
 
-START = 0.3
+START = 0.1
 """A group effect's variance, over a row's own on the link's scale."""
 
 
