@@ -91,3 +91,11 @@ def test_a_treatment_given_to_six_groups_has_four_df():
     fit = ranef.fit("y ~ treated + (1 | group)", {"y": y, "group": group, "treated": group < 3})
     assert fit.coefficients()["df"][1] == approx(4, rel=1e-5)
     assert fit.anova()["den_df"][0] == approx(4, rel=1e-5)
+
+
+def test_without_an_intercept_later_factors_are_still_tested_for_differences(oats):
+    tables = [
+        ranef.fit(f"yield ~ {start} + Variety * factor(nitro) + (1 | Block/Variety)", oats).anova()
+        for start in "01"
+    ]
+    assert tables[0].iloc[1:, 1:].to_numpy() == approx(tables[1].iloc[1:, 1:].to_numpy(), rel=1e-5)

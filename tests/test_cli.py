@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
+import ranef
 from ranef.cli import app
 from ranef.runtime import progress
 
@@ -111,3 +112,24 @@ def test_ctrl_c_does_not_wait_for_a_kernel():
         process.stdout.readline()
         process.send_signal(signal.SIGINT)
         assert "KeyboardInterrupt" in process.communicate(timeout=60)[1]
+
+
+def test_a_generalized_model_is_the_same_as_in_python(tmp_path):
+    formula, sides = "y ~ trt + (1 | subject)", {"dispersion": "~ trt", "zero_inflation": "~ 1"}
+    flags = ["--family", "negbinomial", "--quadrature", "5", "--scale", "ratio", "--json"]
+    flags += ["--dispersion", "~ trt", "--zero-inflation", "~ 1"]
+    printed = json.loads(CliRunner().invoke(app, ["fit", "epil", formula, *flags]).stdout)
+    fit = ranef.fit(formula, ranef.datasets.load("epil"), "negbinomial", quadrature=5, **sides)
+    ratios = fit.coefficients(scale="ratio")["estimate"].tolist()
+    assert [row["estimate"] for row in printed["coefficients"]] == ratios
+
+
+def test_a_category_cannot_become_a_spreadsheet_formula(tmp_path):
+    names = ["=1+1", "-2", "@x", "+y", "z"]
+    wine = ranef.datasets.load("wine").assign(rating=lambda t: [names[k - 1] for k in t["rating"]])
+    ranef.fit("rating ~ temp", wine, "ordinal", levels={"rating": names}).save(tmp_path / "m")
+    done = CliRunner().invoke(
+        app, ["predict", str(tmp_path / "m"), "wine", "--kind", "probability"]
+    )
+    shown = [line.split(",")[1] for line in done.stdout.splitlines()[1:6]]
+    assert shown == ["'=1+1", "-2", "'@x", "'+y", "z"]

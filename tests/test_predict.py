@@ -114,3 +114,16 @@ def test_own_coefficients_under_another_coding():
     totals = fit.group_effects(total=True)
     new = {"Worker": totals["level"], "Machine": totals["term"].str[-2]}
     assert totals["estimate"].tolist() == approx(fit.predict(new)["estimate"].tolist())
+
+
+def test_a_new_groups_interval_stays_sane_near_a_zero_variance(oats):
+    fit = ranef.fit("yield ~ 1 + (1 | Variety)", oats)
+    mean, one = (fit.predict({"Variety": "new"}, kind).iloc[0] for kind in ("mean", "observation"))
+    assert one["conf_low"] < mean["conf_low"] < mean["conf_high"] < one["conf_high"]
+
+
+def test_totals_find_their_fixed_effect_however_it_is_written(sleep, sleep_fit):
+    expected = sleep_fit.group_effects(total=True)["estimate"].tolist()
+    for fixed in ("scale(Days)", "poly(Days, 1, raw = TRUE)"):
+        fit = ranef.fit(f"Reaction ~ {fixed} + (Days | Subject)", sleep)
+        assert fit.group_effects(total=True)["estimate"].tolist() == approx(expected, rel=1e-6)

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from support.generalized import random_case
 
 import ranef
 from ranef.results.archive import VERSION
@@ -62,8 +63,23 @@ def test_a_loaded_model_answers_exactly_as_the_original(mixture, tmp_path, formu
     assert b"private" not in path.read_bytes()
 
 
-def test_a_fit_can_cross_to_another_process(mixture):
-    fit = ranef.fit("y ~ ns(x, 3) + (1 | g)", mixture)
+@pytest.mark.filterwarnings("ignore::ranef.RanefWarning")
+@pytest.mark.parametrize("seed", range(19))
+def test_a_loaded_generalized_model_answers_as_the_original(tmp_path, seed):
+    case = random_case(seed)
+    case.options |= {"link": None, "dispersion": "~ u"} if seed == 17 else {}
+    fit = case.fit()
+    fit.save(path := tmp_path / "model.ranef")
+    loaded = ranef.load(path)
+    for name in TABLES:
+        pd.testing.assert_frame_equal(getattr(loaded, name)(), getattr(fit, name)(), rtol=1e-7)
+    assert (str(loaded), loaded.quadrature, loaded.link) == (str(fit), fit.quadrature, fit.link)
+
+
+@pytest.mark.filterwarnings("ignore::ranef.RanefWarning")
+@pytest.mark.parametrize("options", [{}, {"family": "poisson", "zero_inflation": "~ 1"}])
+def test_a_fit_can_cross_to_another_process(mixture, options):
+    fit = ranef.fit("I(n - 1) ~ ns(x, 3) + (1 | g)", mixture, **options)
     pd.testing.assert_frame_equal(
         pickle.loads(pickle.dumps(fit)).predict(mixture), fit.predict(mixture)
     )

@@ -129,6 +129,43 @@ def test_later_edits_do_not_reach_the_fit(sleep, sleep_fit):
 def test_examples_are_credited():
     for name in ranef.datasets.names():
         assert len(ranef.datasets.load(name)) > 5
-        assert any(source in ranef.datasets.describe(name) for source in ("R package", "SPSSPRO"))
+        assert any(
+            source in ranef.datasets.describe(name)
+            for source in ("R package", "SPSSPRO", "Simulated")
+        )
     with pytest.raises(ranef.RanefError, match="Did you mean 'sleepstudy'"):
         ranef.datasets.load("sleep_study")
+
+
+def test_labels_match_across_the_spellings_of_files(sleep, tmp_path):
+    data = sleep.assign(
+        late=np.where(sleep["Days"] > 4, "TRUE", "FALSE"), dose=sleep["Days"] % 4 * 0.1
+    )
+    data.to_csv(fitted := tmp_path / "fitted.csv", index=False)
+    data.astype({"Subject": float}).to_csv(new := tmp_path / "new.csv", index=False)
+    formula = "Reaction ~ late + factor(dose) + (1 | Subject)"
+    fit = ranef.fit(formula, fitted, levels={"late": ["TRUE", "FALSE"]})
+    assert "factor(dose)[0.3]" in fit.coefficients()["term"].tolist()
+    for source in (new, data):
+        assert fit.predict(source)["estimate"].tolist() == pytest.approx(fit.predict()["estimate"])
+
+
+def test_durations_dates_as_text_and_repeated_headers_are_refused(sleep, tmp_path):
+    waited = pd.to_timedelta(sleep["Days"], unit="D")
+    for when in (waited, (pd.Timestamp("2024-01-01") + waited).astype(str)):
+        with pytest.raises(ranef.RanefError, match="dates or durations"):
+            ranef.fit("Reaction ~ when", sleep.assign(when=when))
+    (path := tmp_path / "twice.csv").write_text("y,x,x\n1,2,3\n2,3,5\n4,1,1\n")
+    with pytest.raises(ranef.RanefError, match="several columns named 'x'"):
+        ranef.fit("y ~ x", path)
+
+
+def test_false_weights_leave_rows_out(sleep):
+    assert ranef.fit("Reaction ~ Days", sleep.assign(w=sleep["Days"] > 0), weights="w").nobs == 162
+
+
+@pytest.mark.parametrize("path", ["~nobody-here/a.csv", "a" * 500, None, 3])
+def test_odd_paths_get_our_error(sleep_fit, path):
+    for call in (ranef.load, sleep_fit.save, sleep_fit.predict if path else ranef.load):
+        with pytest.raises(ranef.RanefError):
+            call(path)

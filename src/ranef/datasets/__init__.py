@@ -9,9 +9,22 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _DESCRIPTIONS = {
+    "cbpp": (
+        "New cases of bovine pleuropneumonia in 15 Ethiopian herds over four periods. Lesnoff and "
+        "others (2004), Preventive Veterinary Medicine 64, 27-40; as distributed with the R "
+        "package lme4."
+    ),
+    "epil": (
+        "Two-week seizure counts of 59 patients on progabide or a placebo. Thall and Vail (1990), "
+        "Biometrics 46, 657-671; as distributed with the R package MASS."
+    ),
     "exam": (
         "Exam scores of 4,059 pupils in 65 inner London schools. Goldstein, Rasbash and others "
         "(1993), Oxford Review of Education 19, 425-433; as distributed with the R package mlmRev."
+    ),
+    "learning": (
+        "Simulated: 40 learners answer rightly or wrongly in 25 trials. The log odds start at -2.5 "
+        "(sd 0.8 between learners) and rise by 0.3 a trial (sd 0.1, correlation -0.4)."
     ),
     "oats": (
         "Yields of three oat varieties at four levels of nitrogen, in a split plot with six "
@@ -24,6 +37,10 @@ _DESCRIPTIONS = {
     "sleepstudy": (
         "Reaction times of 18 subjects over ten days of a sleep restriction study. Belenky and "
         "others (2003), Journal of Sleep Research 12, 1-12; as distributed with the R package lme4."
+    ),
+    "wine": (
+        "The bitterness of eight bottles of wine, rated from 1 to 5 by nine judges. Randall "
+        "(1989), Biometrical Journal 31, 781-793; as distributed with the R package ordinal."
     ),
 }
 

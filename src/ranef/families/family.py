@@ -78,6 +78,11 @@ class Family(ABC):
         return False
 
     @property
+    def limited(self) -> bool:
+        """Whether some values of eta give a mean that the family cannot have."""
+        return self.link.latent_variance is None and self.link.name != self.links[0]
+
+    @property
     def ratio_name(self) -> str | None:
         """What exp(coefficient) is a ratio of."""
         return {"logit": "odds", "log": "mean"}.get(self.link.name)

@@ -22,6 +22,10 @@ class Gaussian(Family):
     def linear(self) -> bool:
         return self.link.name == "identity"
 
+    @property
+    def limited(self) -> bool:
+        return False
+
     def response(self, design: Design) -> Response:
         values = responses.varying(design, responses.numbers(design))
         columns = () if design.weights_name is None else (design.weights_name,)

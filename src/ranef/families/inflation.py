@@ -7,6 +7,7 @@ from scipy import special
 
 from ranef.algebra.jets import Jet, log1p_exp
 from ranef.families.family import Density, Family, Given, Row
+from ranef.families.links import Link
 from ranef.families.poisson import Poisson
 from ranef.runtime.arrays import Floats
 from ranef.runtime.jit import scalar
@@ -17,8 +18,15 @@ def with_extra_zeros(counts: type[Family]) -> type[Family]:
     return type(f"Inflated{counts.__name__}", (_ExtraZeros, counts), {})
 
 
+def _rebuilt(counts: type[Family], link: Link) -> Family:
+    return with_extra_zeros(counts)(link)
+
+
 class _ExtraZeros(Poisson):
     """Here super() is the family of counts."""
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _rebuilt, (type(self).__bases__[1], self.link)
 
     @property
     def predictors(self) -> tuple[str, ...]:

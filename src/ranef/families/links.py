@@ -31,6 +31,13 @@ class Link(NamedTuple):
     latent_variance: float | None = None
     """If `inverse` is a distribution function, its variance."""
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return _named, (self.name,)
+
+
+def _named(name: str) -> Link:
+    return LINKS[name]
+
 
 @scalar
 def _logit(eta: Jet) -> Mean:

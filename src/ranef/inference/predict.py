@@ -23,7 +23,7 @@ Groups = bool | Literal["average"]
 COLUMNS = ("estimate", "conf_low", "conf_high")
 FEWEST_DF = 3
 """For a new group. Satterthwaite's df falls to nothing as the group variance nears zero."""
-_STEP = 1e-6
+_STEP = 1e-4
 
 
 def prediction_table(
@@ -60,8 +60,8 @@ def prediction_table(
             progress.step()
             chunk, columns = spread.chunk, {"mean": spread.x}
             columns |= {name: design.side_matrix(name, rows, chunk) for name in sides}
+            bounded[chunk] = _untouched(estimate.coefficients["mean"].runaway, spread.x)
             for name, x in columns.items():
-                bounded[chunk] &= _untouched(estimate.coefficients[name].runaway, x)
                 estimable[chunk] &= new is None or _untouched(
                     estimate.coefficients[name].basis.null, x
                 )
@@ -124,8 +124,11 @@ class _Chunk(NamedTuple):
 
     def _link(self, observation: bool) -> Floats:
         (design, family, _, estimate), spread = self.fitted, self.spread
-        variance = spread.variance + (family.variance(self.given) if observation else 0.0)
-        df = None if estimate.df is None else estimate.df(variance, spread.whitened, spread.unseen)
+        noise = family.variance(self.given) if observation else 0.0
+        variance, df = spread.variance + noise, None
+        if estimate.df is not None:
+            by_column = noise * self.columns["dispersion"] if "dispersion" in self.columns else None
+            df = estimate.df(variance, spread.whitened, spread.unseen, by_column)
         if df is not None and spread.unseen is not None and design.groupings:
             fewest = min(len(design.groupings[-1].levels) - 1, FEWEST_DF)
             df = np.where(spread.unseen.any(0), np.maximum(df, fewest), df)
@@ -143,15 +146,25 @@ class _Chunk(NamedTuple):
 
         between = None if self.z is None else np.square(root.T @ self.z).sum(0)
 
-        def value(at: Given, added: Floats | float = 0.0) -> Floats:
-            return quantity(at) if between is None else averaged(quantity, at, between + added)
+        def value(at: Given, added: float = 0.0) -> Floats:
+            if between is None:
+                return quantity(at)
+            return averaged(quantity, at, np.maximum(between + added, 0))
 
-        estimate = value(given)
-        step = 1e-6 * np.sqrt(self.spread.variance) + 1e-12 * np.abs(given.eta) + 1e-300
-        by_eta = (value(given._replace(eta=given.eta + step)) - estimate) / step
+        def slope(name: str, direction: Floats | float = 1.0) -> Floats:
+            steps = (side * _STEP * direction for side in (1, -1))
+            up, down = (
+                value(given._replace(**{name: getattr(given, name) + step}))
+                if name
+                else value(given, float(step))
+                for step in steps
+            )
+            return (up - down) / (2 * _STEP)
+
+        estimate, by_eta = value(given), slope("eta")
         whitened = by_eta[:, None] * self.spread.whitened
-        for moved, added, errors in self._other_inputs():
-            whitened += ((value(moved, added) - estimate) / _STEP)[:, None] * errors
+        for name, direction, errors in self._other_inputs():
+            whitened += slope(name, direction)[:, None] * errors
         error = np.sqrt(np.square(whitened).sum(1) + by_eta**2 * self.spread.own_variance)
         eta = link.forward(estimate.clip(1e-300, 1 - 1e-16 if link.latent_variance else np.inf))
         out = _from_link(link, _around(eta, half_width(error / link.slope(eta), self.level)))
@@ -159,17 +172,15 @@ class _Chunk(NamedTuple):
         out[:, 0] = start + length * out[:, 0]
         return out
 
-    def _other_inputs(self) -> Iterator[tuple[Given, float, Floats]]:
-        """Each input but eta, moved by _STEP, with the way that it follows xi."""
-        estimate, given = self.fitted.estimate, self.given
+    def _other_inputs(self) -> Iterator[tuple[str, Floats | float, Floats]]:
+        """Each input but eta, with the way that it follows xi. The groups' variance has no name."""
+        estimate = self.fitted.estimate
         if (x := self.columns.get("zero_inflation")) is not None:
-            moved = given._replace(zero_inflation=given.zero_inflation + _STEP)
-            yield moved, 0.0, estimate.coefficients["zero_inflation"].root.T @ x
-        for k, step in enumerate(_STEP * np.eye(given.thresholds.size)):
-            moved = given._replace(thresholds=given.thresholds + step)
-            yield moved, 0.0, estimate.coefficients["thresholds"].root[k, :, None]
+            yield "zero_inflation", 1.0, estimate.coefficients["zero_inflation"].root.T @ x
+        for k, direction in enumerate(np.eye(self.given.thresholds.size)):
+            yield "thresholds", direction, estimate.coefficients["thresholds"].root[k, :, None]
         if self.z is not None and estimate.covariance_slopes is not None:
-            yield given, _STEP, np.sum(estimate.covariance_slopes @ self.z * self.z, axis=1)
+            yield "", 1.0, np.sum(estimate.covariance_slopes @ self.z * self.z, axis=1)
 
 
 def _around(values: Floats, margin: Floats) -> Floats:

@@ -28,7 +28,7 @@ def residuals(fitted: Fitted, kind: str) -> Floats:
     differences = response.values - family.mean(given)
     if kind == "response":
         return differences
-    if kind == "pearson" or family.linear:
+    if kind == "pearson" or family.scale_name == "sigma":
         weights = 1.0 if response.weights is None else response.weights
         return differences * np.sqrt(weights / np.maximum(family.variance(given), 1e-300))
     best = family.saturated(response)
@@ -62,10 +62,10 @@ def overdispersion(fitted: Fitted) -> Overdispersion | None:
         1.0 if response.weights is None else response.weights,
     )
     # A row that is all but certain would add nothing, or else dominate the sum.
-    counted = variance * np.square(given.sizes) * np.ones_like(variance)
+    counted = variance * np.square(given.sizes)
     if not (used := counted > 1e-3).any():
         return None
-    squares = (np.square(response.values - family.mean(given)) / variance)[used]
+    squares = np.square(response.values - family.mean(given))[used] / variance[used]
     weights = (weights * np.ones_like(variance))[used]
     shrunk = np.trace(estimate.layout.level_sums(estimate.inverse))
     spent = estimate.layout.size - shrunk + estimate.fixed_basis.kept.sum()

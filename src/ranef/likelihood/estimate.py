@@ -15,7 +15,11 @@ from ranef.runtime.arrays import Floats, Mask
 
 class DegreesOfFreedom(Protocol):
     def __call__(
-        self, variance: Floats, whitened: Floats, unseen: Floats | None = None
+        self,
+        variance: Floats,
+        whitened: Floats,
+        unseen: Floats | None = None,
+        noise: Floats | None = None,
     ) -> Floats: ...
 
 
@@ -124,4 +128,4 @@ def baseline_scale(design: Design, dispersion: Floats) -> float:
     """sigma or shape where the dispersion's covariates are zero and its factors at baseline."""
     terms = design.sides["dispersion"].terms if "dispersion" in design.sides else ()
     starts = [term.start for term in terms if all(part.levels for part in term.parts)]
-    return float(np.exp(dispersion[min(starts, default=0)]))
+    return float(np.exp(dispersion[min(starts, default=0)].clip(-300, 300)))

@@ -14,7 +14,9 @@ def title(fitted: Fitted) -> str:
     kind = f"{'mixed ' * bool(design.groupings)}model"
     if family.linear:
         return f"Linear {kind}, fitted by {estimate.method}"
-    name = family.title + ", zero-inflated," * ("zero_inflation" in design.sides)
+    name = family.title
+    if "zero_inflation" in design.sides:
+        name = f"Zero-inflated {name if name == 'Poisson' else name.lower()}"
     return f"{name} {kind} with the {family.link.name} link, fitted by ML"
 
 

@@ -22,14 +22,12 @@ def all_notes(fitted: Fitted) -> list[str]:
 
 def cautions(fitted: Fitted) -> Iterator[str]:
     """Each of these is also raised as a warning. A sound fit has none."""
-    design, family, _, estimate = fitted
+    design, _, _, estimate = fitted
     if not estimate.optimum.converged:
-        remedy = "Simplify the group terms, for example with fewer slopes."
-        if family.link.name not in (family.links[0], "probit", "cloglog"):
-            remedy = (
-                f"Some means may lie at the edge of their range: try the {family.links[0]} link."
-            )
-        yield f"The fit did not converge, so these numbers may not be the best ones. {remedy}"
+        yield (
+            "The fit did not converge, so these numbers may not be the best ones. "
+            "Simplify the group terms, for example with fewer slopes."
+        )
     dropped = list(compress(design.fixed.names, ~estimate.fixed_basis.kept))
     for side, columns in design.sides.items():
         lost = compress(columns.names, ~estimate.coefficients[side].basis.kept)

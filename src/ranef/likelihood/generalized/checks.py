@@ -1,4 +1,4 @@
-"""Refuse generalized models whose variances or dispersion have no finite estimate."""
+"""Refuse generalized models whose likelihood has no regular maximum."""
 
 import numpy as np
 
@@ -6,7 +6,6 @@ from ranef.design.design import Design
 from ranef.errors import DataError
 from ranef.families.family import Family, Response
 from ranef.likelihood.generalized.marginal import Marginal
-from ranef.runtime.arrays import Floats
 
 SMALLEST_SPREAD = 1e-6
 """Of a continuous response about its mean, relative to that mean."""
@@ -38,11 +37,23 @@ def check_not_exact(design: Design, state: Marginal) -> None:
     family, expansion = state.model.family, state.mode.expansion
     if family.discrete:
         return
-    eta, told = expansion.predictors[0], np.abs(expansion.derivatives[1, 0])
-    relative: Floats = family.link.slope(eta) / family.link.inverse(eta)
-    if (exact := told * SMALLEST_SPREAD**2 > state.model.rowwise.weights * relative**2).any():
+    eta, dispersion = expansion.predictors
+    if family.scale_name == "sigma":  # relative to the means, and to weights in any unit
+        means = family.link.inverse(eta) ** 2 * state.model.rowwise.data[1]
+        dispersion = np.log(means.mean()) - 2 * dispersion
+    if (exact := dispersion > -2 * np.log(SMALLEST_SPREAD)).any():
         raise DataError(
             f"The model gives {str(design.formula.response)!r} almost exactly in "
             f"{design.rows.frame.place(exact)}, so no variation is left to model there. Check "
             "whether a predictor was computed from it, or use fewer terms."
+        )
+
+
+def check_inside_range(family: Family, converged: bool) -> None:
+    """With a link that can leave the means' range, a search that fails has met the edge."""
+    if family.limited and not converged:
+        raise DataError(
+            f"With the {family.link.name} link, the {family.name} likelihood has no regular "
+            "maximum here, as when a mean nears the edge of its range. Use fewer terms, or the "
+            f"{family.links[0]} link, which has no edge."
         )

@@ -19,7 +19,7 @@ from ranef.likelihood.estimate import (
     covariance_in,
 )
 from ranef.likelihood.generalized.accuracy import Solution, laplace_shift, shift
-from ranef.likelihood.generalized.checks import check_estimable, check_not_exact
+from ranef.likelihood.generalized.checks import check_estimable, check_inside_range, check_not_exact
 from ranef.likelihood.generalized.marginal import Marginal, marginal
 from ranef.likelihood.generalized.mode import expansion_at
 from ranef.likelihood.generalized.model import Model, Units, build_model
@@ -52,9 +52,10 @@ def fit_generalized(
         solution = _solve(start, (points or 1) if design.groupings else 1, progress)
         check_not_exact(design, solution.state)
         if points is None and design.groupings:
-            found = laplace_shift(solution, units)
+            found = laplace_shift(solution, units) if solution.converged else 0.0
             if found > LAPLACE_SHIFT or not solution.converged:
                 solution = _climb(solution, start, units, progress)
+    check_inside_range(family, solution.converged)
     optimum = _optimum(solution, units, found)
     return _estimate(design, response, solution.state, units, optimum, tangled)
 
@@ -113,7 +114,8 @@ def _solve(start: Marginal, points: int, progress: Progress) -> Solution:
     first = start if points == start.points else first.moved(start.point, 0.0) or start
     state, converged, _, target = minimise(cone, first, TOLERANCE, progress)
     target[: cone.size] = to_point(cone, to_matrix(cone, target))  # as a file has it
-    state = state.moved(target, 0.0) or state
+    last = state.moved(target, 0.0)
+    state, converged = last or state, converged and last is not None
     curvature = state.curvature()
     chart = Chart.at(cone, state, curvature)
     hessian = measure_hessian(cone, state, chart, progress)

@@ -34,14 +34,14 @@ class Integral(NamedTuple):
 
 
 def laplace(mode: Mode, inverse: Floats, squares: Floats) -> Integral:
-    """`squares` sums u u' over levels. The decrement stands in for the step that was not taken."""
+    """`squares` sums u u' - step step' over levels. The decrement makes up for the step."""
     scores = mode.expansion.derivatives[0]
     return Integral(mode.value + mode.decrement, scores, -2 * mode.residual, inverse, -2 * squares)
 
 
 def gauss_hermite(
     model: Model, points: int, root: Floats, fixed: Floats, mode: Mode, inverse: Floats
-) -> Integral:
+) -> Integral | None:
     """For one grouping factor (Liu and Pierce 1994).
 
     A level's nodes are u + R z, with R R' = inv(H). Arrays here are stacks, a matrix to a level.
@@ -49,8 +49,11 @@ def gauss_hermite(
     (group,), terms = model.layout.groups, mode.expansion.terms
     k, codes = group.width, model.incidence.cells[0]
     covariance = inverse.reshape(k, -1, k).transpose(1, 0, 2)
-    spread = np.sqrt(covariance) if k == 1 else np.linalg.cholesky(covariance)
-    u = mode.modes.reshape(k, -1).T[:, :, None]
+    try:
+        spread = np.linalg.cholesky(covariance)
+    except np.linalg.LinAlgError:
+        return None
+    u = (mode.modes - mode.step).reshape(k, -1).T[:, :, None]
     peak = np.bincount(codes, terms[0]) - np.square(u).sum((1, 2)) / 2
     affine = np.concatenate([u, spread], 2)
     by_effect = affine.T.reshape(k + 1, -1).copy()
@@ -59,7 +62,8 @@ def gauss_hermite(
     sums, scores = interruptibly(
         len(nodes) * terms.size / 10, _sum_nodes, *work, by_effect, nodes, log_weights, peak
     )
-    total = sums[0, 0]
+    if not (np.isfinite(sums).all() and (total := sums[0, 0]).all()):
+        return None
     moments = (sums / total).transpose(2, 0, 1)
     own, pull = moments[:, : k + 1], moments[:, k + 1 :]  # E[(1, z) (1, z)'] and E[pull (1, z)']
     by_affine = -2 * (pull - affine @ own)

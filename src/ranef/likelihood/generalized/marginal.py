@@ -26,6 +26,7 @@ EXACT = 1e-16
 """The Newton decrement at which a mode counts as found."""
 LONGEST_MOVE = 3.0
 """In one step of a dispersion or zero-inflation predictor. Beyond, the deviance can be flat."""
+AT_LIMIT = 20.0
 QUADRATURE_FLOOR = 1e-10
 """Added to variances, in units of a row's own, so that G has a Cholesky factor."""
 RIDGE = 1e-9
@@ -64,13 +65,21 @@ class Marginal:
         return made_positive(metric) if cone.size else metric
 
     def moved(self, point: Floats, distance: float) -> "Marginal | None":
-        move = (point - self.point)[self.model.cone.size :]
-        for name, columns, span in self.model.predictors if distance else ():
-            capped = name in ("dispersion", "zero_inflation")
-            if capped and np.abs(combine(move[span], columns)).max() > LONGEST_MOVE:
-                return None
+        if distance and self._too_far(point):
+            return None
         tolerance = min(EXACT + 1e-4 * distance, 0.01)
         return marginal(self.model, self.points, point, self.mode.expansion, tolerance)
+
+    def _too_far(self, point: Floats) -> bool:
+        """For counts, rows that are already at a limit may go on."""
+        limit = AT_LIMIT if self.model.family.discrete else np.inf
+        free, old = point[self.model.cone.size :], self.mode.expansion.predictors
+        return any(
+            np.abs(combine(free[span], columns).clip(-limit, limit) - own.clip(-limit, limit)).max()
+            > LONGEST_MOVE
+            for own, (name, columns, span) in zip(old, self.model.predictors, strict=True)
+            if name in ("dispersion", "zero_inflation")
+        )
 
     def curvature(self) -> Floats:
         """Average information in G. In the free parameters, the Hessian but for log|H|."""
@@ -146,11 +155,14 @@ def marginal(
         return None
     room = np.zeros(mode.factor.size)
     inverse = interruptibly(room.size, system.invert, model.pattern, mode.factor, room)
-    squares, expected, observed = _moments(tables, cone, unroot, mode.entries, inverse, mode.modes)
+    effects = mode.modes, mode.step
+    squares, expected, observed = _moments(tables, cone, unroot, mode.entries, inverse, *effects)
     if points > 1:
         integral = gauss_hermite(model, points, root, fixed, mode, inverse)
     else:
         integral = laplace(mode, inverse, squares)
+    if integral is None:
+        return None
     gradient, by_rows = np.zeros(point.size), fixed  # no longer needed
     arrays = mode.expansion.terms, mode.modes, mode.residual, mode.entries, mode.factor
     arguments = tables, cone, model.pattern, model.incidence, root, unroot, arrays, integral
@@ -165,13 +177,22 @@ def marginal(
 
 @kernel
 def _moments(
-    tables: Tables, cone: Cone, unroot: Floats, entries: Floats, inverse: Floats, modes: Floats
+    tables: Tables,
+    cone: Cone,
+    unroot: Floats,
+    entries: Floats,
+    inverse: Floats,
+    modes: Floats,
+    step: Floats,
 ) -> tuple[Floats, Floats, Floats]:
-    """The level sums of u u', and the expected and observed ones of w w', for w = Z' l'."""
+    """The level sums that `laplace` takes, and the expected and observed ones of w w'."""
     squares, traces = np.zeros(unroot.shape), np.zeros(unroot.shape)
-    levelwise.add_level_products(tables, 1.0, modes, modes, squares)
     levelwise.add_product_sums(tables, entries, inverse, traces)
-    return squares, unrooted(cone, unroot, traces), unrooted(cone, unroot, squares)
+    levelwise.add_level_products(tables, 1.0, modes, modes, squares)
+    observed = unrooted(cone, unroot, squares)
+    levelwise.add_level_products(tables, -1.0, modes, step, squares)
+    levelwise.add_level_products(tables, -1.0, step, modes, squares)
+    return squares, unrooted(cone, unroot, traces), observed
 
 
 @kernel

@@ -44,11 +44,14 @@ class Expansion(NamedTuple):
 class Mode(NamedTuple):
     expansion: Expansion
     modes: Floats
-    """u, shape (q, 1)."""
+    """u + step, shape (q, 1). All else is at u."""
     value: float
     """u'u - 2 l + log|Lambda' Z'WZ Lambda + I|."""
     rounding: float
     """The error in `value`."""
+    step: Floats
+    """The next Newton step. It changes no predictor that matters, but where a variance is near
+    zero it can be all of the mode."""
     entries: Floats
     """Of Lambda' Z'WZ Lambda."""
     factor: Floats
@@ -82,7 +85,7 @@ def find_mode(
             found = _solve(model, root, bowl, score, modes)
         elif found.decrement < tolerance + 100 * EPSILON * rounding:
             expansion = Expansion(predictors, terms, zz, (root, found.factor))
-            return Mode(expansion, modes, value + found.logdet, rounding, *found[2:])
+            return Mode(expansion, modes + found.step, value + found.logdet, rounding, *found[1:])
         best, last, modes = value, modes, modes + found.step
     return None
 

@@ -29,12 +29,19 @@ class Satterthwaite:
     def __init__(self, state: Deviance, layout: Layout, to_standard: Floats) -> None:
         self._state, self._layout, self._to_standard = state, layout, to_standard
 
-    def __call__(self, variance: Floats, whitened: Floats, unseen: Floats | None = None) -> Floats:
+    def __call__(
+        self,
+        variance: Floats,
+        whitened: Floats,
+        unseen: Floats | None = None,
+        noise: Floats | None = None,
+    ) -> Floats:
         """The df of n variances.
 
         `whitened`, shape (p, n), holds contrasts whose squared lengths are the coefficients' part
         of `variance`. `unseen`, shape (K, n), holds the columns of groups that bring a fresh
-        effect. The rest of `variance` counts as proportional to sigma^2.
+        effect. `noise` holds the dispersion's columns times a new observation's variance. The rest
+        of `variance` counts as proportional to sigma^2.
         """
         cone, df = self._state.problem.cone, self._state.problem.df
         if not self._state.point.size:
@@ -43,6 +50,8 @@ class Satterthwaite:
         if unseen is not None:
             z = self._to_standard @ unseen
             slopes[: cone.size] += cone.weights[:, None] * z[cone.rows] * z[cone.columns]
+        if noise is not None and isinstance(self._state, Uneven):
+            slopes[cone.size :] += 2 * self._state.model.basis.transform[:, 1:].T @ noise
         gradient = slopes / (variance + 1e-300) + self.sigma_slopes[:, None]
         return np.asarray(1 / (1 / df + np.square(self.spread.dot(gradient)).sum(0)))
 

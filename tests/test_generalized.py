@@ -1,0 +1,226 @@
+"""What generalized fits say of their data: responses, quadrature, notes and errors."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from pytest import approx
+
+import ranef
+
+HERDS = "cbind(incidence, size - incidence) ~ period + (1 | herd)"
+
+
+@pytest.fixture
+def table():
+    random = np.random.default_rng(0)
+    g, x = np.arange(30).repeat(10), random.normal(size=300)
+    eta = 0.5 * x + random.normal(size=30)[g]
+    y, counts = (random.logistic(eta) > 0) * 1, random.poisson(np.exp(1 + eta))
+    data = pd.DataFrame({"g": g, "x": x, "f": np.resize(list("abc"), 300), "y": y, "k": counts})
+    return data.assign(
+        p=random.beta(2 * np.exp(eta), 2), grade=np.digitize(random.logistic(eta), [-1, 1])
+    )
+
+
+@pytest.fixture
+def pairs():
+    """Small clusters and a large sd, where Laplace is far off."""
+    random = np.random.default_rng(1)
+    g, x = np.arange(400).repeat(3), random.normal(size=1200)
+    y = random.logistic(x - 1 + random.normal(0, 3, 400)[g]) > 0
+    return pd.DataFrame({"g": g, "h": np.resize(np.arange(7), 1200), "x": x, "y": y})
+
+
+def test_every_spelling_of_a_binary_response_gives_one_fit(table):
+    words = np.array(["no", "yes"])[table["y"]]
+    data = table.assign(flag=table["y"] == 1, word=words, code=table["y"] + 1)
+    fits = [
+        ranef.fit(f"{response} ~ x + (1 | g)", data, "binomial")
+        for response in ("y", "flag", "word", "factor(code)", "cbind(y, 1 - y)", 'I(word == "yes")')
+    ]
+    for fit in fits[1:]:
+        pd.testing.assert_frame_equal(fit.coefficients(), fits[0].coefficients(), rtol=1e-3)
+    assert f"success is word = yes ({table['y'].sum()}), against no" in str(fits[2])
+    turned = ranef.fit("word ~ x + (1 | g)", data, "binomial", levels={"word": ["yes", "no"]})
+    assert turned.coefficients()["estimate"].tolist() == approx(
+        -fits[0].coefficients()["estimate"], abs=1e-4
+    )
+
+
+def test_proportions_with_trials_are_counts():
+    herds = ranef.datasets.load("cbpp").assign(share=lambda t: t["incidence"] / t["size"])
+    counted = ranef.fit(HERDS, herds, "binomial")
+    shares = ranef.fit("share ~ period + (1 | herd)", herds, "binomial", weights="size")
+    assert shares.loglik == approx(counted.loglik)
+    successes = counted.simulate(200, seed=1)
+    assert (successes <= herds["size"].to_numpy()).all()
+    assert shares.simulate(200, seed=1) == approx(successes / herds["size"].to_numpy())
+
+
+@pytest.mark.parametrize(
+    ("response", "family"), [("k", "poisson"), ("p", "beta"), ("grade", "ordinal")]
+)
+def test_weights_repeat_rows_and_units_do_not_matter(table, response, family):
+    data, formula = table.assign(w=np.resize([1, 2, 3, 1], 300)), f"{response} ~ x + (1 | g)"
+    weighted = ranef.fit(formula, data, family, weights="w")
+    repeated = data.loc[data.index.repeat(data["w"])].sample(frac=1, random_state=1)
+    other = ranef.fit(formula, repeated.assign(x=1e6 * (repeated["x"] + 2000)), family)
+    assert other.loglik == approx(weighted.loglik, abs=1e-6)
+    tests = [
+        fit.coefficients().set_index("term").loc["x", "statistic"] for fit in (weighted, other)
+    ]
+    assert tests[0] == approx(tests[1], rel=1e-4)
+
+
+def test_the_default_is_quadrature_where_laplace_is_off(pairs):
+    default, rough, fine = (
+        ranef.fit("y ~ x + (1 | g)", pairs, "binomial", quadrature=q) for q in ("auto", 1, 80)
+    )
+    table = fine.coefficients()
+    gaps = [
+        ((f.coefficients()["estimate"] - table["estimate"]) / table["std_error"]).abs().max()
+        for f in (default, rough)
+    ]
+    assert gaps[0] < 0.1 < 0.25 < gaps[1]
+    assert f"{default.quadrature}-point adaptive quadrature, since Laplace is off" in str(default)
+    assert default.notes == rough.notes == []
+
+
+def test_the_default_is_laplace_where_that_is_enough():
+    assert ranef.fit(HERDS, ranef.datasets.load("cbpp"), "binomial").quadrature == 1
+
+
+@pytest.mark.filterwarnings("ignore:The variance of")
+def test_a_rough_laplace_that_quadrature_cannot_mend_is_flagged(pairs):
+    with pytest.warns(ranef.RanefWarning, match="Laplace approximation moves.*ranef.sample"):
+        ranef.fit("y ~ x + (1 | g) + (1 | h)", pairs, "binomial")
+
+
+@pytest.mark.parametrize(
+    ("response", "family", "value", "finding"),
+    [
+        ("y", "binomial", 1, "has only successes"),
+        ("k", "negbinomial", 0, "is always 0"),
+        ("grade", "ordinal", 2, "is always '2'"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:The shape has no")
+def test_a_level_with_one_outcome_is_named_and_not_tested(table, response, family, value, finding):
+    table.loc[table["f"] == "c", response] = value
+    formula = f"{response} ~ x + f + (1 | g)"
+    with pytest.warns(ranef.RanefWarning, match=rf"{finding} where f is 'c'.*'f\[c\]'.*sample"):
+        fit = ranef.fit(formula, table, family, quadrature=1)
+    found = fit.coefficients().set_index("term")
+    assert found.index[found["p_value"].isna()].tolist() == ["f[c]"]
+    assert fit.anova().set_index("term")["p_value"].isna().to_dict() == {"x": False, "f": True}
+    rest = ranef.fit(formula, table[table["f"] != "c"], family, quadrature=1).coefficients()
+    assert found["std_error"].dropna().tolist() == approx(rest["std_error"], rel=1e-3)
+    assert fit.predict(table.head(3))["conf_low"].isna().tolist() == [False, False, True]
+
+
+def test_complete_separation_is_found_but_an_outlier_is_not_mistaken_for_it(table):
+    with pytest.warns(ranef.RanefWarning, match="Separation.*'x'"):
+        ranef.fit("I(x > 0.3) ~ x", table, "binomial")
+    table.loc[0, ["x", "y"]] = 1e5, 1
+    assert ranef.fit("y ~ x + (1 | g)", table, "binomial").notes == []
+
+
+def test_a_threshold_that_a_predictor_separates_is_found(table):
+    data = table.assign(high=table["x"] > 0, grade=table["y"] + 2 * (table["x"] > 0))
+    with pytest.warns(ranef.RanefWarning, match=r"Separation.*'high\[True\]'"):
+        ranef.fit("grade ~ high", data, "ordinal")
+
+
+def test_overdispersion_shows_in_the_summary_with_its_remedy(table):
+    fit = ranef.fit("y ~ trt + (1 | subject)", ranef.datasets.load("epil"), "poisson")
+    assert "Overdispersion" in str(fit)
+    assert "negbinomial" in fit.notes[0]
+    assert ranef.fit("k ~ x + (1 | g)", table, "poisson").notes == []
+
+
+def test_a_needless_shape_or_zero_inflation_gives_the_simpler_fit(table):
+    data = table.assign(k=np.random.default_rng(0).binomial(8, 0.3 + 0.3 * table["y"]))
+    plain = ranef.fit("k ~ y", data, "poisson")
+    with pytest.warns(ranef.RanefWarning, match="shape has no finite"):
+        shaped = ranef.fit("k ~ y", data, "negbinomial")
+    with pytest.warns(
+        ranef.RanefWarning, match="no finite estimate for 'zero_inflation: Intercept'"
+    ):
+        inflated = ranef.fit("k ~ y", data, "poisson", zero_inflation="~ 1")
+    for fit in (shaped, inflated):
+        assert fit.loglik == approx(plain.loglik, abs=1e-5)
+        pd.testing.assert_frame_equal(fit.predict(), plain.predict(), rtol=1e-4)
+        pd.testing.assert_frame_equal(fit.coefficients().head(2), plain.coefficients(), rtol=1e-3)
+
+
+def test_ratios_and_wald_tests(table):
+    fit = ranef.fit("y ~ x + f + (1 | g)", table, "binomial")
+    plain, ratios = fit.coefficients(), fit.coefficients(scale="ratio")
+    limits = ["estimate", "conf_low", "conf_high"]
+    pd.testing.assert_frame_equal(ratios[limits], np.exp(plain[limits]))
+    beta, covariance = plain["estimate"].to_numpy()[2:], fit.vcov().to_numpy()[2:, 2:]
+    expected = [plain["statistic"][1] ** 2, beta @ np.linalg.solve(covariance, beta)]
+    for kind in (2, 3):
+        assert fit.anova(kind)["statistic"].tolist() == approx(expected)
+    with pytest.raises(ranef.RanefError, match="not logarithms of ratios"):
+        ranef.fit("y ~ x", table, "binomial", link="probit").coefficients(scale="ratio")
+
+
+def test_two_ordered_categories_are_a_binary_model(table):
+    binary, ordinal = (
+        ranef.fit("y ~ x * f + (1 | g)", table, name) for name in ("binomial", "ordinal")
+    )
+    assert ordinal.coefficients()["estimate"][0] == approx(
+        -binary.coefficients()["estimate"][0], abs=1e-4
+    )
+    for kind in (2, 3):
+        pd.testing.assert_frame_equal(ordinal.anova(kind), binary.anova(kind), rtol=1e-3)
+    for groups in (True, False, "average"):
+        found = ordinal.predict(groups=groups).iloc[:, :3]
+        pd.testing.assert_frame_equal(found, binary.predict(groups=groups), rtol=1e-3)
+    assert ordinal.residuals("deviance") == approx(binary.residuals("deviance"), abs=1e-4)
+    assert (ordinal.icc(), ordinal.r2()) == (
+        approx(binary.icc(), rel=1e-3),
+        approx(binary.r2(), rel=1e-3),
+    )
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "message"),
+    [
+        ("I(k - 1) ~ x", {"family": "poisson"}, r"cannot be negative.* is -1 in row \d"),
+        ("p ~ x", {"family": "negbinomial"}, r"whole numbers, but 'p' is 0\.\d+ in row 1 .*offset"),
+        ("I(0 * k) ~ x", {"family": "poisson"}, "is 0 in every row"),
+        ("k ~ x", {"family": "binomial"}, r"between 0 and 1, but 'k' is \d+ in row.*cbind"),
+        ("p ~ x", {"family": "binomial"}, "Without weights.*beta family"),
+        ("p ~ x", {"family": "binomial", "weights": "k"}, "times its trials, 'k'"),
+        ("f ~ x", {"family": "binomial"}, "two values, but 'f' has 'a', 'b' and 'c'"),
+        ("cbind(k, y - k) ~ x", {"family": "binomial"}, "negative, but 'y - k' is"),
+        ("cbind(k, y) ~ x", {"family": "poisson"}, "needs the binomial family"),
+        ("k ~ x", {"family": "gamma"}, "above zero, but 'k' is 0 in row"),
+        ("y ~ x", {"family": "beta"}, "strictly between 0 and 1"),
+        ("exp(x) ~ x", {"family": "gamma"}, "almost exactly"),
+        ("f ~ x", {"family": "ordinal"}, "order of 'a', 'b' and 'c' is unknown.*levels"),
+        ("factor(f) ~ x", {"family": "ordinal"}, "order of"),
+        ("x ~ y", {"family": "ordinal"}, "300 different values"),
+        ("grade ~ 0 + f", {"family": "ordinal"}, "take the place of the intercept"),
+        ("y ~ 1 + (1 | p)", {"family": "binomial"}, "different value in every row"),
+        ("I(g > 9) ~ x + (1 | g)", {"family": "binomial"}, "never varies within a level of 'g'"),
+        ("I(x > 0) ~ x", {"family": "binomial", "link": "log"}, "no regular maximum.*logit link"),
+        ("y ~ x", {"family": "binomial", "method": "REML"}, "REML is for Gaussian"),
+        ("y ~ x", {"family": "binomial", "link": "inverse"}, "Use 'logit'"),
+        ("y ~ x", {"family": "binomial", "quadrature": 0}, "quadrature cannot be 0"),
+        ("y ~ (1 | g)", {"family": "binomial", "quadrature": 500}, "the most is 100"),
+        ("y ~ (1 | g) + (1 | f)", {"family": "binomial", "quadrature": 5}, "single grouping"),
+        ("k ~ x", {"family": "poisson", "dispersion": "~ f"}, "Use negbinomial"),
+        ("y ~ x", {"family": "binomial", "zero_inflation": "~ 1"}, "poisson or negbinomial"),
+        ("k ~ x", {"family": "poisson", "zero_inflation": "~ (1 | g)"}, "fixed terms only"),
+        ("k ~ x", {"family": "poisson", "zero_inflation": "k ~ f"}, "no left side"),
+        ("k ~ x", {"family": "poisson", "zero_inflation": True}, "one-sided formula"),
+        ("p ~ x", {"dispersion": "~ ff"}, "no column 'ff'"),
+        ("p ~ x", {"dispersion": "~ 0 + x"}, "needs an intercept"),
+    ],
+)
+def test_bad_input_names_its_cause(table, formula, options, message):
+    with pytest.raises(ranef.RanefError, match=f"(?s){message}"):
+        ranef.fit(formula, table, **options)
