@@ -1,7 +1,6 @@
 """Fit a generalized mixed model by maximum likelihood."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 
@@ -33,9 +32,9 @@ from ranef.runtime.progress import Progress
 
 TOLERANCE = 1e-7
 MAX_POINTS, MAX_NODES = 100, 20_000
-LADDERS = {1: (15, 25, 51, 99), 2: (9, 15, 25), 3: (7, 11, 15)}
+LADDERS = {1: (5, 9, 15, 25, 51, 99), 2: (3, 5, 9, 15, 25), 3: (3, 5, 7, 11, 15)}
 """The numbers of points that are tried by default, by the number of effects for each level."""
-LAPLACE_SHIFT, SETTLED_SHIFT = 0.2, 0.05
+LAPLACE_SHIFT, SETTLED_SHIFT = 0.2, 0.03
 """In standard errors: what quadrature must change to replace Laplace, or to need more points."""
 
 
@@ -110,8 +109,9 @@ def _prepare(design: Design, family: Family, response: Response) -> tuple[Model,
 
 def _solve(start: Marginal, points: int, progress: Progress) -> Solution:
     """Search from `start`, take the last step too, and measure the Hessian there."""
-    cone, first = start.model.cone, replace(start, points=points)
-    first = start if points == start.points else first.moved(start.point, 0.0) or start
+    cone, first = start.model.cone, start if points == start.points else start.with_points(points)
+    if first is None:
+        return Solution(start, False, Chart.at(cone, start), start.curvature())
     state, converged, _, target = minimise(cone, first, TOLERANCE, progress)
     target[: cone.size] = to_point(cone, to_matrix(cone, target))  # as a file has it
     last = state.moved(target, 0.0)
@@ -125,17 +125,33 @@ def _solve(start: Marginal, points: int, progress: Progress) -> Solution:
 
 
 def _climb(solution: Solution, start: Marginal, units: Units, progress: Progress) -> Solution:
-    """Add quadrature points until the next number would change nothing that matters."""
+    """Refit with the fewest points that the next number would not improve on."""
     groups = start.model.layout.groups
-    for points in LADDERS.get(groups[0].width, ()) if len(groups) == 1 else ():
-        state = solution.state
-        if state.points > 1 and solution.converged:
-            finer = replace(state, points=points).moved(state.point, 0.0)
-            if finer is None or shift(solution, units, finer.gradient) < SETTLED_SHIFT:
-                break
-        better = _solve(state if solution.converged else start, points, progress)
-        solution = better if better.converged else solution
+    ladder = list(LADDERS.get(groups[0].width, ())) if len(groups) == 1 else []
+    while ladder:
+        if solution.converged:
+            ladder = _from_enough(solution, ladder, units, progress)
+        if (points := ladder[0]) == solution.state.points:
+            break
+        better = _solve(solution.state if solution.converged else start, points, progress)
+        solution, ladder = (better, ladder) if better.converged else (solution, ladder[1:])
     return solution
+
+
+def _from_enough(
+    solution: Solution, ladder: list[int], units: Units, progress: Progress
+) -> list[int]:
+    """The ladder, from the first rung that gives the next one's gradient at this point."""
+    state, coarse = solution.state, None
+    for rung, points in enumerate(ladder):
+        progress.step()
+        fine = state if points == state.points else state.with_points(points)
+        if coarse and fine:
+            gradient = state.gradient + fine.gradient - coarse.gradient
+            if shift(solution, units, gradient) < SETTLED_SHIFT:
+                return ladder[rung - 1 :]
+        coarse = fine
+    return ladder[-1:]
 
 
 def _optimum(solution: Solution, units: Units, found: float) -> Optimum:
@@ -170,7 +186,7 @@ def _estimate(
     model, family, basis = state.model, state.model.family, optimum.basis
     loglik = float(model.rowwise.weights.dot(family.constant(response))) - state.value / 2
     if state.points > 1:  # for a root whose columns are G's eigenvectors
-        state = replace(state, points=1).moved(state.point, 0.0) or state
+        state = state.with_points(1) or state
     by_entry, errors = optimum.errors[: basis.size], optimum.errors[basis.size :]
     runaway = units.to_user.dot(runaway_directions(state))
     if runaway.size:

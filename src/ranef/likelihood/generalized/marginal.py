@@ -70,6 +70,9 @@ class Marginal:
         tolerance = min(EXACT + 1e-4 * distance, 0.01)
         return marginal(self.model, self.points, point, self.mode.expansion, tolerance)
 
+    def with_points(self, points: int) -> "Marginal | None":
+        return marginal(self.model, points, self.point, self.mode.expansion)
+
     def _too_far(self, point: Floats) -> bool:
         """For counts, rows that are already at a limit may go on."""
         limit = AT_LIMIT if self.model.family.discrete else np.inf
