@@ -1,7 +1,8 @@
 """Time ranef and its peers, from a table in memory to estimates and standard errors.
 
-Each package runs in a process of its own. Peers are optional: glmm, mixedlm and gpboost from
-pip, and lme4, glmmTMB and ordinal in R. docs/benchmarks.md has the method and the figures.
+Each package has its own process. Peers are optional: glmm, mixedlm, gpboost and lifelines
+from pip, and R's packages. The check value is the log-likelihood, or the end of a curve.
+docs/benchmarks.md has the method and the figures.
 """
 
 import argparse
@@ -19,7 +20,7 @@ from pathlib import Path
 import pandas as pd
 from workloads import WORKLOADS
 
-R_PACKAGES = ("lme4", "glmmTMB", "ordinal")
+R_PACKAGES = ("lme4", "glmmTMB", "ordinal", "survival", "coxme")
 THREAD_LIMITS = (
     "NUMBA_NUM_THREADS",
     "OMP_NUM_THREADS",
@@ -31,6 +32,8 @@ THREAD_LIMITS = (
 def fit_ranef(workload, table):
     import ranef
 
+    if workload.family == "kaplan_meier":
+        return ranef.kaplan_meier(workload.formula, table).table()["estimate"].min()
     options = {"quadrature": 1, "zero_inflation": workload.zero_inflation}  # as peers do
     fit = ranef.fit(workload.formula, table, workload.family, **options)
     fit.coefficients()
@@ -62,7 +65,18 @@ def fit_gpboost(workload, table):
     return -model.get_current_neg_log_likelihood()
 
 
+def fit_lifelines(workload, table):
+    import lifelines
+
+    if workload.family == "kaplan_meier":
+        curve = lifelines.KaplanMeierFitter().fit(table["time"], table["event"])
+        return curve.survival_function_.iloc[-1, 0]
+    fitter = lifelines.CoxPHFitter if workload.family == "cox" else lifelines.WeibullAFTFitter
+    return fitter().fit(table, "time", "event").log_likelihood_
+
+
 PYTHON_PACKAGES = {
+    "lifelines": fit_lifelines,
     "ranef": fit_ranef,
     "glmm": fit_glmm,
     "mixedlm": fit_mixedlm,
@@ -113,7 +127,7 @@ def time_elsewhere(package, name, table, options):
     if done.returncode:
         return "failed: " + done.stderr.strip().splitlines()[-1][:80]
     seconds, loglik, peak = json.loads(done.stdout.splitlines()[-1])
-    return f"{seconds:9.4f} s {peak:6.0f} MB  log-likelihood {loglik:.3f}"
+    return f"{seconds:9.4f} s {peak:6.0f} MB  check value {loglik:.3f}"
 
 
 def main():

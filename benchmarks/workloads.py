@@ -122,6 +122,24 @@ def grades(random, eta):
     return np.searchsorted([-2, -0.7, 0.5, 1.8], random.logistic(eta))
 
 
+def lifetimes(rows, groups=1, whole_days=True):
+    """Weibull times with ten predictors and uniform censoring."""
+
+    def make(random, scale):
+        count = round(rows * scale)
+        x, g = random.normal(size=(10, count)), random.choice(groups, count)
+        x[7:] = x[7:] > 0
+        eta = np.linspace(-0.3, 0.3, 10) @ x + effects(random, g, [0.4])[0]
+        death, end = 700 * np.exp(eta) * random.weibull(1.4, count), random.uniform(1, 3000, count)
+        time = np.ceil(np.minimum(death, end)) if whole_days else np.minimum(death, end)
+        columns = {f"x{j}": own for j, own in enumerate(x)}
+        return pd.DataFrame({"time": time, "event": death < end, "g": g, **columns})
+
+    return make
+
+
+LIFETIMES = "Surv(time, event) ~ " + " + ".join(f"x{j}" for j in range(10))
+FRAILTY = "Surv(time, event) ~ x0 + x9 + (1 | g)"
 GROUPED = "y ~ x + z + (1 | g)"
 WORKLOADS = {
     "sleepstudy": Workload(
@@ -176,6 +194,14 @@ WORKLOADS = {
     "gamma": Workload(GROUPED, "g", grouped(amounts), "gamma"),
     "beta": Workload(GROUPED, "g", grouped(shares), "beta"),
     "ordinal": Workload(GROUPED, "g", grouped(grades), "ordinal"),
+    "cox_large": Workload(LIFETIMES, "", lifetimes(200_000), "cox"),
+    "weibull_large": Workload(LIFETIMES, "", lifetimes(200_000), "weibull"),
+    "frailty": Workload(FRAILTY, "g", lifetimes(50_000, 1_000), "cox"),
+    "frailty_untied": Workload(FRAILTY, "g", lifetimes(50_000, 1_000, whole_days=False), "cox"),
+    "curve": Workload("Surv(time, event) ~ 1", "", lifetimes(1_000_000), "kaplan_meier"),
+    "curve_untied": Workload(
+        "Surv(time, event) ~ 1", "", lifetimes(1_000_000, whole_days=False), "kaplan_meier"
+    ),
     "wine": Workload(
         "rating ~ temp + contact + (1 | judge)",
         "temp contact judge",

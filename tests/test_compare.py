@@ -79,3 +79,20 @@ def test_quadratures_are_put_on_one_footing():
     crossed = ranef.fit(f"{formula} + (1 | period)", data, "poisson")
     with pytest.warns(ranef.RanefWarning, match="refitted with the Laplace"):
         assert ranef.compare(fine, crossed)["loglik"][0] == approx(rough.loglik)
+
+
+@pytest.mark.filterwarnings("ignore:The (variance|correlation|effects)")
+@pytest.mark.parametrize(
+    ("small", "large", "nested"),
+    [
+        ("(Days || Subject)", "(Days | Subject)", True),
+        ("(1 | Subject/half)", "(0 + half | Subject)", True),
+        ("(1 | Subject:half)", "(1 | Subject) + (1 | half)", False),
+        ("(1 | Subject)", "(0 + Days + I(Days^2) | Subject)", False),
+        ("(Days | Subject)", "(Days + half + sin(Days) || Subject)", False),
+    ],
+)
+def test_group_terms_are_tested_only_if_nested(sleep, small, large, nested):
+    data = sleep.assign(half=np.where(sleep["Days"] < 5, "early", "late"))
+    fits = (ranef.fit(f"Reaction ~ Days + {bars}", data) for bars in (small, large))
+    assert np.isfinite(ranef.compare(*fits)["p_value"][1]) == nested

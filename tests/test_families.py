@@ -9,10 +9,11 @@ from support.direct import INVERSE_LINKS, log_density
 from ranef.algebra import elementary
 from ranef.families import FAMILIES, find_family
 from ranef.families.evaluation import Rowwise, evaluate
-from ranef.families.family import Given, Response
+from ranef.families.family import Given, Response, Times
 
 ROWS, THRESHOLDS = 300, np.array([-1.0, 0.2, 0.9])
-EVERY = [find_family(name, link, ()) for name, kind in FAMILIES.items() for link in kind.links]
+NAMES = ("gaussian", "binomial", "poisson", "negbinomial", "gamma", "beta", "ordinal")
+EVERY = [find_family(name, link, ()) for name in NAMES for link in FAMILIES[name].links]
 EVERY += [find_family(name, None, ["zero_inflation"]) for name in ("poisson", "negbinomial")]
 every_family = pytest.mark.parametrize(
     "family", EVERY, ids=[f"{type(family).__name__}-{family.link.name}" for family in EVERY]
@@ -108,3 +109,24 @@ def test_exp_and_log_keep_their_digits():
     ]
     expected = np.c_[np.exp(x), np.expm1(x), np.log(abs(x)), np.log1p(abs(x))]
     assert np.array(each(x)) == approx(expected, rel=1e-15, abs=0)
+
+
+@pytest.mark.parametrize("name", ["weibull", "exponential", "lognormal", "loglogistic"])
+def test_censored_derivatives_match_differences(name):
+    family, random = find_family(name, None, ()), np.random.default_rng(4)
+    lower = random.uniform(0.5, 2, ROWS) * random.choice([0, 1, 1, 1], ROWS)
+    upper = np.where(lower > 0, lower + random.choice([0, 0.5, np.inf], ROWS), 1.0)
+    times = Times(lower * random.choice([0, 0.5], ROWS), lower, upper)
+    rowwise, count = Rowwise.of(family, Response(lower, times=times)), len(family.predictors)
+    predictors, (here, up, down) = (
+        random.normal(0, 0.5, (count, ROWS)),
+        np.empty((3, 1 + 3 * count, ROWS)),
+    )
+    evaluate(rowwise, predictors, here)
+    for j, step in enumerate(1e-6 * np.eye(count)[:, :, None]):
+        evaluate(rowwise, predictors + step, up)
+        evaluate(rowwise, predictors - step, down)
+        slopes = (up - down) / 2e-6
+        assert here[1 + j] == approx(slopes[0], rel=1e-5, abs=1e-5)
+        if j == 0:
+            assert here[1 + count :] == approx(slopes[1 : 1 + 2 * count], rel=1e-5, abs=1e-4)

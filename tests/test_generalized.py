@@ -224,3 +224,49 @@ def test_two_ordered_categories_are_a_binary_model(table):
 def test_bad_input_names_its_cause(table, formula, options, message):
     with pytest.raises(ranef.RanefError, match=f"(?s){message}"):
         ranef.fit(formula, table, **options)
+
+
+def test_separation_within_groups_withholds_every_test(table):
+    data = table.assign(y=table["x"] > np.random.default_rng(0).normal(size=30)[table["g"]])
+    with pytest.warns(ranef.RanefWarning) as caught:
+        fit = ranef.fit("y ~ x + (1 | g)", data, "binomial")
+    assert any("Separation: within groups" in str(warning.message) for warning in caught)
+    assert fit.coefficients()["p_value"].isna().all()
+    assert np.isnan(fit.r2()["marginal"])
+
+
+def test_a_separated_baseline_leaves_the_other_levels_their_intervals(table):
+    table.loc[table["f"] == "a", "grade"] = 2
+    with pytest.warns(ranef.RanefWarning, match="Separation"):
+        fit = ranef.fit("grade ~ f + (1 | g)", table, "ordinal")
+    assert fit.predict(table.head(3))["conf_low"].isna().tolist() == [True, False, False]
+
+
+def test_notes_say_which_way_a_side_runs_off(table):
+    table.loc[table["f"] == "c", "k"] = 0
+    with pytest.warns(ranef.RanefWarning, match="estimated as 1, where every count is 0"):
+        ranef.fit("k ~ x + (1 | g)", table, "poisson", zero_inflation="~ f")
+    with pytest.warns(ranef.RanefWarning, match="falls to 0"):
+        ranef.fit("k ~ x", table, "negbinomial", dispersion="~ f")
+
+
+def test_a_treatment_given_to_few_groups_gets_a_note(table):
+    few = table[table["g"] < 6].assign(treated=lambda t: t["g"] % 2)
+    (note,) = ranef.fit("k ~ x + treated + (1 | g)", few, "poisson").notes
+    assert note.startswith("'treated' can differ only between the 6 levels of 'g'")
+
+
+def test_extra_zeros_lower_the_icc(table):
+    kept = np.random.default_rng(0).random(300) < 0.4
+    plain = ranef.fit("k ~ x + (1 | g)", table, "poisson")
+    thinned = ranef.fit(
+        plain.formula, table.assign(k=table["k"] * kept), "poisson", zero_inflation="~ 1"
+    )
+    assert thinned.icc() < plain.icc() - 0.2
+
+
+def test_tiny_weights_give_the_same_coefficients(table):
+    fits = [ranef.fit("k ~ x + f", table.assign(w=w), "poisson", weights="w") for w in (1, 1e-9)]
+    assert fits[1].coefficients()["estimate"].tolist() == approx(
+        fits[0].coefficients()["estimate"], abs=1e-5
+    )

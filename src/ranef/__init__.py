@@ -7,24 +7,28 @@ from ranef.errors import DataError, FormulaError, RanefError, RanefWarning
 
 if TYPE_CHECKING:
     from ranef import datasets
-    from ranef.api import compare, fit, load
+    from ranef.api import compare, fit, kaplan_meier, load
     from ranef.results.fit import Fit
+    from ranef.results.kaplan_meier import KaplanMeier
 
 __version__ = "0.1.0"
 __all__ = [
     "DataError",
     "Fit",
     "FormulaError",
+    "KaplanMeier",
     "RanefError",
     "RanefWarning",
     "compare",
     "datasets",
     "fit",
+    "kaplan_meier",
     "load",
 ]
 
 # pandas, SciPy and numba take a second to import, so they wait for the first use.
-_HOMES = dict.fromkeys(["compare", "fit", "load"], "ranef.api") | {"Fit": "ranef.results.fit"}
+_HOMES = dict.fromkeys(["compare", "fit", "kaplan_meier", "load"], "ranef.api")
+_HOMES |= {"Fit": "ranef.results.fit", "KaplanMeier": "ranef.results.kaplan_meier"}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,6 +1,7 @@
 """The package's verbs."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from numbers import Integral
 from typing import Any, Literal
 
@@ -8,6 +9,7 @@ import pandas as pd
 
 from ranef.design.checks import check_design
 from ranef.design.design import build_design, read_frame
+from ranef.design.groups import Levels
 from ranef.errors import RanefError, warn
 from ranef.families import find_family
 from ranef.formula.terms import read_formula
@@ -16,6 +18,7 @@ from ranef.likelihood.fitting import METHODS, choose_method, fit_model, restore_
 from ranef.report.notes import cautions
 from ranef.results.archive import damaged, read_archive
 from ranef.results.fit import Fit
+from ranef.results.kaplan_meier import KaplanMeier
 from ranef.runtime.files import Location
 from ranef.runtime.memory import reporting_memory
 
@@ -38,7 +41,8 @@ def fit(
     formula: lme4's language, such as "Reaction ~ Days + (Days | Subject)".
     data: a pandas or polars frame, an Arrow table, a dict of columns, or the path of a CSV or
         Parquet file. A row with a gap in any of the model's columns is left out.
-    family: gaussian, binomial, poisson, negbinomial, gamma, beta or ordinal.
+    family: gaussian, binomial, poisson, negbinomial, gamma, beta or ordinal; or for a response
+        Surv() or Interval(), cox, weibull, exponential, lognormal or loglogistic.
     link: the family's usual one, or logit, probit, cloglog, log, identity or inverse.
     weights: a column's name. Gaussian: precisions, so a row's variance is sigma^2 / weight.
         Binomial proportions: trials. Otherwise they multiply each row's log-likelihood.
@@ -76,6 +80,29 @@ def compare(*fits: Fit) -> pd.DataFrame:
         raise RanefError("compare takes two or more fits, as in compare(smaller, larger).")
     with reporting_memory():
         return comparison_table([one._fitted for one in fits])
+
+
+def kaplan_meier(
+    formula: str,
+    data: Any,
+    *,
+    weights: str | None = None,
+    levels: Mapping[str, Sequence[object]] | None = None,
+) -> KaplanMeier:
+    """Estimate a survival curve for each group, as in "Surv(time, event) ~ group" or "~ 1".
+
+    Each combination of the variables' values is a group, and strata() stratifies the log-rank
+    test. A weight counts a row that many times. `data` and `levels` are those of `fit`.
+    """
+    model = read_formula(formula)
+    if extra := [*(bar.source for bar in model.group_terms), *model.offsets]:
+        raise extra[0].place.error("Kaplan-Meier curves take no group term or offset.")
+    with reporting_memory():
+        frame = read_frame(model, data, weights, {} if levels is None else levels)
+        design = build_design(replace(model, fixed=((),)), frame, weights)
+        variables = tuple(dict.fromkeys(model.variables(False, ())))
+        groups = Levels.learn(variables, design.encoder.evaluator(frame)) if variables else None
+        return KaplanMeier(design, groups)
 
 
 def load(path: Location) -> Fit:

@@ -32,6 +32,15 @@ app = typer.Typer(
 )
 
 Json = Annotated[bool, Option("--json", help="Print JSON, and nothing else, on standard output.")]
+Data = Annotated[str, Argument(help="A CSV or Parquet file, or an example's name.")]
+Levels = Annotated[
+    list[str] | None,
+    Option(metavar="COLUMN=A,B,C", help="A column's levels, baseline first. May be repeated."),
+]
+FAMILIES = (
+    "gaussian, binomial, poisson, negbinomial, gamma, beta or ordinal. For times to an event: "
+    "cox, weibull, exponential, lognormal or loglogistic."
+)
 GROUPS: dict[str, Any] = {"own": True, "typical": False, "average": "average"}
 
 
@@ -57,11 +66,9 @@ def _options(
 
 @app.command()
 def fit(
-    data: Annotated[str, Argument(help="A CSV or Parquet file, or an example's name.")],
+    data: Data,
     formula: Annotated[str, Argument(help='In quotes, such as "y ~ x + (1 | group)".')],
-    family: Annotated[
-        str, Option(help="gaussian, binomial, poisson, negbinomial, gamma, beta or ordinal.")
-    ] = "gaussian",
+    family: Annotated[str, Option(help=FAMILIES)] = "gaussian",
     link: Annotated[str | None, Option(help="Another link than the family's usual one.")] = None,
     method: Annotated[
         str | None, Option(help="REML (the default for linear models) or ML.")
@@ -79,14 +86,13 @@ def fit(
     zero_inflation: Annotated[
         str | None, Option(metavar="FORMULA", help='For extra zeros in counts, such as "~ 1".')
     ] = None,
-    levels: Annotated[
-        list[str] | None,
-        Option(metavar="COLUMN=A,B,C", help="A column's levels, baseline first. May be repeated."),
-    ] = None,
+    levels: Levels = None,
     anova: Annotated[
         int | None, Option(metavar="2|3", help="Add a test of each term, of this type.")
     ] = None,
-    scale: Annotated[str, Option(help="link, or ratio for odds and rate ratios.")] = "link",
+    scale: Annotated[
+        str, Option(help="link, ratio, or for a Weibull model hazard or hazard_ratio.")
+    ] = "link",
     as_json: Json = False,
     save: Annotated[Path | None, Option(help="Save the model, for `ranef predict`.")] = None,
 ) -> None:
@@ -94,7 +100,7 @@ def fit(
     with _reporting(quiet=not as_json):
         _refuse_overwriting(save, data)
         require_choice("--anova", 3 if anova is None else anova, [2, 3])
-        require_choice("--scale", scale, ["link", "ratio"])
+        require_choice("--scale", scale, ["link", "ratio", "hazard", "hazard_ratio"])
         options: dict[str, Any] = {
             "link": link,
             "method": method,
@@ -122,10 +128,16 @@ def fit(
 @app.command()
 def predict(
     model: Annotated[Path, Argument(help="A file that `ranef fit --save` wrote.")],
-    new: Annotated[str, Argument(help="A CSV or Parquet file, or an example's name.")],
+    new: Data,
     kind: Annotated[
-        str, Option(help="mean, link, observation, or probability for ordered categories.")
+        str,
+        Option(
+            help="mean, link or observation. Some families have probability, median, scale or risk."
+        ),
     ] = "mean",
+    times: Annotated[
+        str | None, Option(metavar="T1,T2", help="Give a survival model's curve at these times.")
+    ] = None,
     groups: Annotated[
         str, Option(help="own effects, the typical group's, or the average over groups.")
     ] = "own",
@@ -137,16 +149,39 @@ def predict(
     with _reporting(quiet=False):
         _refuse_overwriting(output, model, new)
         require_choice("--groups", groups, GROUPS)
-        table = ranef.load(model).predict(_source(new), kind, GROUPS[groups], level)  # type: ignore[arg-type]
-        if as_json:
-            text = json.dumps(_records(table), indent=2) + "\n"
+        loaded, rows = ranef.load(model), _source(new)
+        if times is None:
+            table = loaded.predict(rows, kind, GROUPS[groups], level)
         else:
-            text = _inert(table).to_csv(index=False, na_rep="NA", lineterminator="\n")
+            table = loaded.survival(rows, times.split(","), GROUPS[groups], level)
+        text = json.dumps(_records(table), indent=2) + "\n" if as_json else _csv(table)
         if output is None:
             sys.stdout.write(text)
         else:
             with replacing(output) as stream:
                 stream.write(text.encode())
+
+
+@app.command()
+def kaplan_meier(
+    data: Data,
+    formula: Annotated[str, Argument(help='In quotes, such as "Surv(time, event) ~ group".')],
+    weights: Annotated[str | None, Option(metavar="COLUMN", help="Counts of the rows.")] = None,
+    levels: Levels = None,
+    table: Annotated[bool, Option("--table", help="Print the curves instead, as CSV.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Estimate a survival curve for each group, and print their medians and log-rank test."""
+    with _reporting(quiet=False):
+        orders = dict(map(_level_order, levels or []))
+        curves = ranef.kaplan_meier(formula, _source(data), weights=weights, levels=orders)
+        if as_json:
+            tables = {"table": curves.table(), "medians": curves.medians()}
+            tables |= {"logrank": curves.logrank()} if len(tables["medians"]) > 1 else {}
+            rows = {name: _records(own) for name, own in tables.items()}
+            print(json.dumps({"nobs": curves.nobs, **rows}, indent=2))
+        else:
+            print(_csv(curves.table()) if table else f"{curves}\n", end="")
 
 
 @app.command()
@@ -205,12 +240,13 @@ def _refuse_overwriting(target: Path | None, *inputs: str | Path) -> None:
                 raise ranef.RanefError(f"{str(target)!r} is an input. Write to another file.")
 
 
-def _inert(table: "pd.DataFrame") -> "pd.DataFrame":
-    """A spreadsheet would run a category that starts like a formula, unless a quote leads it."""
-    if "category" not in table:
-        return table
-    active = r"^(?![-+]?[0-9.]+$)(?=[-+=@\t\r])"
-    return table.assign(category=[re.sub(active, "'", label) for label in table["category"]])
+def _csv(table: "pd.DataFrame") -> str:
+    """A spreadsheet would run a label that starts like a formula, unless a quote leads it."""
+    active = re.compile(r"^(?![-+]?[0-9.]+$)(?=[-+=@\t\r])")
+    labels = {
+        n: [active.sub("'", s) for s in table[n]] for n in ("category", "group") if n in table
+    }
+    return table.assign(**labels).to_csv(index=False, na_rep="NA", lineterminator="\n")
 
 
 def _records(table: "pd.DataFrame") -> list[dict[Any, Any]]:

@@ -46,6 +46,13 @@ class Pattern(NamedTuple):
         """The size of the flat array."""
         return self.rows.size + self.tail**2 + self.order.size
 
+    @classmethod
+    def dense(cls, size: int) -> "Pattern":
+        """All tail, for solves with a factor that LAPACK has made."""
+        none, empty = np.zeros(0, np.uint32), np.zeros(0, np.int64)
+        order, zeros = np.arange(size, dtype=np.uint32), np.zeros(size + 1, np.uint32)
+        return cls(0, size, order, empty, zeros[:1], none, zeros, none, none, empty)
+
 
 class _Tree(NamedTuple):
     """The matrix by rows, and the head's elimination tree."""

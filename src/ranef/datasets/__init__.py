@@ -22,6 +22,10 @@ _DESCRIPTIONS = {
         "Exam scores of 4,059 pupils in 65 inner London schools. Goldstein, Rasbash and others "
         "(1993), Oxford Review of Education 19, 425-433; as distributed with the R package mlmRev."
     ),
+    "kidney": (
+        "Days to two catheter infections in each of 38 kidney patients. McGilchrist and Aisbett "
+        "(1991), Biometrics 47, 461-466; as distributed with the R package survival."
+    ),
     "learning": (
         "Simulated: 40 learners answer rightly or wrongly in 25 trials. The log odds start at -2.5 "
         "(sd 0.8 between learners) and rise by 0.3 a trial (sd 0.1, correlation -0.4)."
@@ -33,6 +37,11 @@ _DESCRIPTIONS = {
     "plant_growth": (
         "The growth (长势) of two plant species (植物种类) under three amounts of fertiliser "
         "(施肥). The six-row worked example of the SPSSPRO manual's page on mixed models."
+    ),
+    "rossi": (
+        "Weeks to rearrest of 432 released prisoners, half of them given financial aid. Rossi, "
+        "Berk and Lenihan (1980), Money, Work, and Crime; as distributed with the R package "
+        "carData."
     ),
     "sleepstudy": (
         "Reaction times of 18 subjects over ten days of a sleep restriction study. Belenky and "

@@ -62,6 +62,12 @@ class Design:
         return sum(grouping.width for grouping in self.groupings)
 
     @cached_property
+    def strata(self) -> Levels | None:
+        if not self.formula.strata:
+            return None
+        return Levels.learn(self.formula.strata, self.encoder.evaluator(self.rows.frame))
+
+    @cached_property
     def crossings(self) -> dict[tuple[int, int], Crossing]:
         codes = self.rows.codes
         return {(a, b): cross(codes[a], codes[b]) for a, b in combinations(range(len(codes)), 2)}
@@ -126,7 +132,7 @@ def read_frame(
     columns = {name: table.column(name) for name in names}
     for name in levels.keys() & columns.keys():
         columns[name] = with_levels(name, columns[name], levels[name])
-    frame = Frame.complete(columns, table.length, weights)
+    frame = Frame.complete(columns, table.length, weights, formula.open_ends())
     if not table.length:
         raise DataError("The data has no rows.")
     if not frame.used.any():

@@ -42,7 +42,7 @@ BASES: dict[str, Callable[..., bases.Transform]] = {
     "poly": bases.poly,
     "scale": bases.scale,
 }
-FACTOR_MAKERS = ("C", "as.factor", "factor")
+FACTOR_MAKERS = ("C", "as.factor", "factor", "strata")
 FUNCTIONS = sorted(["I", "offset", *ELEMENTWISE, *BASES, *FACTOR_MAKERS], key=str.casefold)
 
 
@@ -80,6 +80,11 @@ class Evaluator:
         if len(values) > 1:
             raise node.place.error(f"This makes {len(values)} columns, where one is needed.")
         return np.ravel(values)
+
+    def open_column(self, node: Node) -> Floats:
+        """Numbers of shape (n,) that may be missing or infinite."""
+        values = self._numeric(node, self._evaluate(node))
+        return np.asarray(np.broadcast_to(values, (1, self.frame.length))[0])
 
     def _checked(self, node: Node, value: Any) -> Floats:
         values = self._numeric(node, value)
@@ -171,6 +176,8 @@ class Evaluator:
         name = call.function
         if name == "offset":
             raise call.place.error("An offset can only be added to the model, as + offset(t).")
+        if name in ("cluster", "frailty"):
+            raise call.place.error("For group effects, write a term such as (1 | group).")
         if name not in FUNCTIONS:
             hint = nearest(name, FUNCTIONS) or f" It has {listing(FUNCTIONS, len(FUNCTIONS))}."
             raise call.place.error(f"The formula language has no function {name!r}.{hint}")

@@ -1,18 +1,19 @@
 """The rows and columns of a table that a model uses."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
+from ranef.errors import listing
 from ranef.runtime.arrays import Floats, Mask
-from ranef.table.columns import Column, gaps, take, zeros
+from ranef.table.columns import Column, gaps, take, with_gaps, zeros
 
 
 @dataclass(frozen=True, eq=False)
 class Frame:
-    """Columns with no gaps, and where their rows stood in the user's table."""
+    """Columns with no gaps but open ends, and where their rows stood in the user's table."""
 
     columns: dict[str, Column]
     used: Mask
@@ -21,9 +22,21 @@ class Frame:
     """How many rows were left out, by reason. A row can have several."""
 
     @classmethod
-    def complete(cls, columns: Mapping[str, Column], length: int, weights: str | None) -> Self:
-        """Leave out each row that has a gap in any column, or no weight."""
-        reasons = {f"{name!r} is missing": gaps(column) for name, column in columns.items()}
+    def complete(
+        cls,
+        columns: Mapping[str, Column],
+        length: int,
+        weights: str | None,
+        ends: Sequence[str] = (),
+    ) -> Self:
+        """Leave out each row with no weight or a gap in a column. Of `ends`, one may be open."""
+        reasons = {f"{n!r} is missing": gaps(c) for n, c in columns.items() if n not in ends}
+        if ends:
+            columns = {n: with_gaps(c) if n in ends else c for n, c in columns.items()}
+        if len(ends) > 1:
+            reasons[f"{listing(ends)} are both missing"] = np.all(
+                [gaps(columns[n]) for n in ends], 0
+            )
         if weights is not None:
             reasons[f"the weight {weights!r} is zero"] = zeros(columns[weights])
         dropped = {

@@ -5,16 +5,29 @@ from collections.abc import Collection
 from ranef.errors import RanefError, require_choice
 from ranef.families.beta import Beta
 from ranef.families.binomial import Binomial
+from ranef.families.cox import Cox
 from ranef.families.family import Family
 from ranef.families.gamma import Gamma
 from ranef.families.gaussian import Gaussian
 from ranef.families.inflation import with_extra_zeros
 from ranef.families.links import LINKS
+from ranef.families.loglogistic import Loglogistic
+from ranef.families.lognormal import Lognormal
 from ranef.families.negbinomial import NegativeBinomial
 from ranef.families.ordinal import Ordinal
 from ranef.families.poisson import Poisson
+from ranef.families.weibull import Exponential, Weibull
 
-_KINDS = (Gaussian, Binomial, Poisson, NegativeBinomial, Gamma, Beta, Ordinal)
+_KINDS: tuple[type[Family], ...] = (
+    Gaussian,
+    Binomial,
+    Poisson,
+    NegativeBinomial,
+    Gamma,
+    Beta,
+    Ordinal,
+)
+_KINDS += (Cox, Weibull, Exponential, Lognormal, Loglogistic)
 FAMILIES: dict[str, type[Family]] = {kind.name: kind for kind in _KINDS}
 
 

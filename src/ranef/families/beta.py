@@ -16,7 +16,7 @@ from ranef.runtime.jit import scalar
 class Beta(Family):
     name, title = "beta", "Beta"
     links = ("logit", "probit", "cloglog")
-    scale_name = "shape"
+    scale_name, has_residual = "shape", True
 
     def response(self, design: Design) -> Response:
         values, rule = responses.numbers(design), "A beta response lies strictly between 0 and 1"

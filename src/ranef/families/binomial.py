@@ -12,9 +12,6 @@ from ranef.runtime.arrays import Floats
 from ranef.runtime.jit import scalar
 from ranef.table.factor import Factor
 
-ROUNDED = 0.00501
-"""A proportion may be rounded to two decimals."""
-
 
 class Binomial(Family):
     name, title = "binomial", "Binomial"
@@ -29,7 +26,9 @@ class Binomial(Family):
         node, weights = design.formula.response, design.rows.weights
         if responses.is_pair(node):
             return _from_pair(design)
-        if isinstance(labelled := responses.evaluator(design).variable(node), Factor):
+        if isinstance(
+            labelled := responses.evaluator(design).variable(responses.plain(design)), Factor
+        ):
             return _from_labels(design, labelled)
         values = responses.numbers(design)
         remedy = (
@@ -43,10 +42,16 @@ class Binomial(Family):
         return Response(responses.varying(design, values), weights, labels=("0", "1"))
 
     def sizes(self, design: Design, rows: Rows) -> Floats | None:
-        if not responses.is_pair(node := design.formula.response):
-            return None if rows.weights is None else np.maximum(np.rint(rows.weights), 1)
-        successes, failures = map(design.encoder.evaluator(rows.frame).column, node.children)
-        return np.maximum(np.rint(successes + failures), 1)
+        trials, name = rows.weights, design.weights_name
+        if responses.is_pair(node := design.formula.response):
+            successes, failures = map(design.encoder.evaluator(rows.frame).column, node.children)
+            trials, name = successes + failures, str(node)
+        if trials is not None and (bad := (trials < 1) | (trials % 1 != 0)).any():
+            raise DataError(
+                f"{name!r} gives {trials[bad][0]:g} trials in {rows.frame.place(bad)} of the new "
+                "data. Give a whole number, 1 or more."
+            )
+        return trials
 
     def density(self) -> Density:
         link = self.link.jets
@@ -142,6 +147,11 @@ def _from_proportions(design: Design, values: Floats) -> Response:
     fractions = np.abs(trials - np.rint(trials)) > 1e-9
     responses.refuse(design, design.weights_name, trials, fractions, rule, remedy)
     rule = f"A proportion times its trials, {design.weights_name!r}, must be a whole number"
-    fractions = np.abs(values - np.rint(values * trials) / trials) > ROUNDED
+    trials = np.rint(trials)
+    exact = np.rint(values * trials) / trials
+    fractions = np.abs(values - exact) > 1e-7
+    for unit in 10.0 ** -np.arange(2, 7):  # it may have been rounded
+        rounded = np.abs(values / unit - np.rint(values / unit)) < 1e-6
+        fractions &= ~(rounded & (np.abs(values - exact) < 0.501 * unit))
     responses.refuse(design, node, values, fractions, rule, remedy)
-    return Response(values, sizes=np.rint(trials), size_columns=(design.weights_name,))
+    return Response(exact, sizes=trials, size_columns=(design.weights_name,))

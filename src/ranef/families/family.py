@@ -10,12 +10,33 @@ import numpy as np
 from ranef.algebra.jets import Jet
 from ranef.design.design import Design, Rows
 from ranef.families.links import Link
-from ranef.runtime.arrays import Floats, Integers
+from ranef.runtime.arrays import Floats, Integers, Mask
 
 Row = tuple[float, float, float]
 """One row of a family's `data`, padded."""
 Density = Callable[[Row, Jet, Jet, Jet], Jet]
 """A row's log density, from its predictors in order."""
+
+
+class Times(NamedTuple):
+    """Each row's event falls between two times, and is known to come after its entry."""
+
+    entry: Floats | None
+    lower: Floats
+    """0 if left-censored."""
+    upper: Floats
+    """Infinite if right-censored, and equal to `lower` for an event that was seen."""
+    meaning: str = ""
+    """Which value was read as an event."""
+
+    @property
+    def exact(self) -> Mask:
+        return np.asarray(self.lower == self.upper)
+
+    @property
+    def censored(self) -> Mask:
+        """On the right."""
+        return np.isinf(self.upper)
 
 
 class Response(NamedTuple):
@@ -31,6 +52,13 @@ class Response(NamedTuple):
     """The categories in order, or failure and success."""
     categories: Floats = np.empty(0)
     """The numbers that stand for ordered categories: their own, or else 1, 2 and so on."""
+    times: Times | None = None
+
+    @property
+    def lifetimes(self) -> Times:
+        """`times`, for a survival family."""
+        assert self.times is not None
+        return self.times
 
 
 class Given(NamedTuple):
@@ -67,6 +95,13 @@ class Family(ABC):
     discrete: ClassVar[bool] = False
     counts: ClassVar[bool] = False
     """Whether it takes extra zeros."""
+    ordered: ClassVar[bool] = False
+    """Whether thresholds stand in for the intercept."""
+    has_residual: ClassVar[bool] = False
+    """Whether its dispersion would duplicate a group effect for each row."""
+    predictions: ClassVar[tuple[str, ...]] = ("mean", "link", "observation")
+    residuals: ClassVar[tuple[str, ...]] = ("response", "pearson", "deviance", "quantile")
+    """The kinds of each that it has, the usual one first."""
 
     @property
     def predictors(self) -> tuple[str, ...]:
@@ -126,9 +161,17 @@ class Family(ABC):
     def variance(self, given: Given) -> Floats:
         """The variance of an observation about its mean."""
 
+    def information(self, given: Given) -> Floats:
+        """About what an observation tells of eta."""
+        return self.link.slope(given.eta) ** 2 / self.variance(given)
+
+    def typical(self, given: Given) -> tuple[Floats, Floats]:
+        """A value in the middle of the distribution, and about its spread."""
+        return self.mean(given), np.sqrt(np.abs(self.variance(given))) + 1e-300
+
     def latent_variance(self, given: Given) -> Floats:
-        """That variance on the link's scale (Nakagawa, Johnson and Schielzeth 2017)."""
-        relative = self.variance(given) / self.link.slope(given.eta) ** 2
+        """The variance on the link's scale (Nakagawa, Johnson and Schielzeth 2017)."""
+        relative = 1 / self.information(given)
         return np.log1p(relative) if self.link.name == "log" else relative
 
     def to_mean_scale(self, y: Floats, given: Given) -> Floats:

@@ -16,7 +16,7 @@ from ranef.runtime.jit import scalar
 class Gamma(Family):
     name, title = "gamma", "Gamma"
     links = ("log", "inverse", "identity")
-    scale_name = "shape"
+    scale_name, has_residual = "shape", True
 
     def response(self, design: Design) -> Response:
         values, rule = responses.numbers(design), "A gamma response is above zero"
@@ -58,4 +58,6 @@ class Gamma(Family):
 
     def _positive_mean(self, given: Given) -> Floats:
         """A far group effect can leave the range of the identity or the inverse link."""
-        return self.link.inverse(given.eta if self.link.name == "log" else given.eta.clip(1e-100))
+        with np.errstate(divide="ignore"):
+            mean = self.link.inverse(given.eta if self.link.name == "log" else given.eta.clip(0))
+        return mean.clip(1e-300)

@@ -16,7 +16,7 @@ from ranef.runtime.jit import scalar
 class Gaussian(Family):
     name, title = "gaussian", "Gaussian"
     links = ("identity", "log", "inverse")
-    scale_name = "sigma"
+    scale_name, has_residual = "sigma", True
 
     @property
     def linear(self) -> bool:
@@ -24,7 +24,7 @@ class Gaussian(Family):
 
     @property
     def limited(self) -> bool:
-        return False
+        return self.link.name == "inverse"
 
     def response(self, design: Design) -> Response:
         values = responses.varying(design, responses.numbers(design))

@@ -52,6 +52,9 @@ class _ExtraZeros(Poisson):
         kept, mean = _kept(given), self.link.inverse(given.eta)
         return kept * (super().variance(given) + (1 - kept) * mean**2)
 
+    def information(self, given: Given) -> Floats:
+        return super().information(given) * _kept(given) ** 2
+
     def cdf(self, y: Floats, given: Given) -> Floats:
         return 1 - _kept(given) * (1 - super().cdf(y, given))
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from ranef.algebra.jets import Jet, chain, exp, log, log1m_exp, log1p_exp, log_normal_cdf
+from ranef.algebra.jets import ZERO, Jet, chain, exp, log, log1m_exp, log1p_exp, log_normal_cdf
 from ranef.runtime.arrays import Floats
 from ranef.runtime.jit import scalar
 
@@ -70,9 +70,22 @@ def _identity(eta: Jet) -> Mean:
 
 @scalar
 def _inverse(eta: Jet) -> Mean:
-    mu = 1 / eta.value
+    mu = 1 / eta.value if eta.value > 0 else math.nan
     mean = chain(eta, mu, -mu * mu, 2 * mu * mu * mu, -6 * mu * mu * mu * mu)
     return Mean(mean, -log(eta), log(1.0 - mean))
+
+
+@scalar
+def log_between(below: Mean, above: Mean, from_start: bool, to_end: bool) -> Jet:
+    """The log of a latent variable's chance between two points, either of which may be open."""
+    # A difference keeps its digits in the nearer tail.
+    if from_start or (above.log.value < -0.7 and not to_end):
+        larger, smaller = above.log, below.log
+    else:
+        larger, smaller = below.log_rest, above.log_rest
+    if from_start and to_end:
+        return Jet(0.0, ZERO, ZERO, ZERO)
+    return larger if from_start or to_end else larger + log1m_exp(smaller - larger)
 
 
 def _exp(eta: Floats) -> Floats:

@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from ranef.algebra.jets import Jet, log1m_exp
+from ranef.algebra.jets import Jet
 from ranef.design.design import Design
 from ranef.errors import DataError, listing
 from ranef.families import responses
 from ranef.families.family import Density, Family, Given, Response, Row
+from ranef.families.links import log_between
 from ranef.runtime.arrays import Floats
 from ranef.runtime.jit import scalar
 from ranef.table.factor import Factor
@@ -17,7 +18,8 @@ MAX_CATEGORIES = 150
 class Ordinal(Family):
     name, title = "ordinal", "Ordinal"
     links = ("logit", "probit", "cloglog")
-    discrete = True
+    discrete = ordered = True
+    predictions = ("mean", "link", "observation", "probability")
 
     @property
     def predictors(self) -> tuple[str, ...]:
@@ -25,9 +27,7 @@ class Ordinal(Family):
         return ("mean", "lower", "upper")
 
     def response(self, design: Design) -> Response:
-        node = design.formula.response
-        if responses.is_pair(node):
-            responses.numbers(design)
+        node = responses.plain(design)
         factor = responses.evaluator(design).factor(node).without_unused()
         factor = factor.keep(factor.order())
         if len(factor.levels) > MAX_CATEGORIES:
@@ -42,11 +42,7 @@ class Ordinal(Family):
                 f"{str(node)!r} is text, so the order of {listing(factor.labels)} is unknown. "
                 "Give it from lowest to highest with the levels option."
             )
-        if () not in design.formula.fixed:
-            raise DataError(
-                "An ordinal model's thresholds take the place of the intercept, so it cannot be "
-                "removed. Take the 0 or -1 out of the formula."
-            )
+        responses.require_intercept(design, "An ordinal model's thresholds take")
         responses.varying(design, factor.codes.astype(float), repr(factor.labels[0]))
         rising = np.isfinite(factor.values).all() and (np.diff(factor.values) > 0).all()
         numbers = factor.values if rising else np.arange(1.0, len(factor.levels) + 1)
@@ -60,14 +56,8 @@ class Ordinal(Family):
 
         @scalar
         def ordinal(row: Row, eta: Jet, lower: Jet, upper: Jet) -> Jet:
-            is_first, is_last = row[0], row[1]
-            below, above = link(lower - eta), link(upper - eta)
-            # A difference keeps its digits in the nearer tail.
-            if is_first or (upper.value < eta.value and not is_last):
-                larger, smaller = above.log, below.log
-            else:
-                larger, smaller = below.log_rest, above.log_rest
-            return larger if is_first or is_last else larger + log1m_exp(smaller - larger)
+            is_first, is_last = row[0] > 0, row[1] > 0
+            return log_between(link(lower - eta), link(upper - eta), is_first, is_last)
 
         return ordinal
 
@@ -91,6 +81,9 @@ class Ordinal(Family):
     def variance(self, given: Given) -> Floats:
         deviations = np.subtract.outer(given.categories, self.mean(given))
         return np.asarray(np.sum(self.probabilities(given) * deviations**2, 0))
+
+    def information(self, given: Given) -> Floats:
+        return np.full_like(given.eta, 4.0)  # at most
 
     def latent_variance(self, given: Given) -> Floats:
         return np.full_like(given.eta, self.link.latent_variance)

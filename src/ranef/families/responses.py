@@ -6,6 +6,7 @@ from ranef.design.design import Design
 from ranef.design.expressions import Evaluator
 from ranef.errors import DataError
 from ranef.formula.syntax import Call, Node
+from ranef.formula.terms import SURVIVAL
 from ranef.runtime.arrays import Floats, Mask
 
 LARGEST_COUNT = 1e12
@@ -19,12 +20,31 @@ def is_pair(node: Node) -> bool:
     return isinstance(node, Call) and node.function == "cbind"
 
 
-def numbers(design: Design) -> Floats:
-    """A numeric response."""
+def plain(design: Design) -> Node:
+    """The response, unless it has the form of another family's."""
     node = design.formula.response
     if is_pair(node):
         raise node.place.error("cbind(successes, failures) needs the binomial family.")
-    return evaluator(design).column(node)
+    if isinstance(node, Call) and node.function in SURVIVAL:
+        raise node.place.error(
+            f"{node.function}() needs a survival family: cox, weibull, exponential, lognormal or "
+            "loglogistic."
+        )
+    if design.formula.strata:
+        raise design.formula.strata[0].place.error("strata() is for the cox family.")
+    return node
+
+
+def numbers(design: Design) -> Floats:
+    return evaluator(design).column(plain(design))
+
+
+def require_intercept(design: Design, what_takes: str) -> None:
+    if () not in design.formula.fixed:
+        raise DataError(
+            f"{what_takes} the place of the intercept, so it cannot be removed. "
+            "Take the 0 or -1 out of the formula."
+        )
 
 
 def varying(design: Design, values: Floats, spelling: str | None = None) -> Floats:

@@ -9,6 +9,7 @@ from ranef.formula.syntax import Call, Chain, Constant, Name, Node, Parenthesise
 
 MAX_TERMS = 5_000
 MAX_GROUP_TERMS = 50
+SURVIVAL = ("Surv", "Interval")
 
 Term = tuple[Node, ...]
 """The variables whose product makes a term. The intercept is the empty product."""
@@ -44,12 +45,24 @@ class Formula:
     offsets: tuple[Node, ...]
     group_terms: tuple[GroupTerm, ...]
     sides: dict[str, Side]
+    strata: Term
 
     def columns(self, weights: str | None) -> list[str]:
         """Every column that a fit reads."""
         predictors = self.predictor_columns(True, True, self.sides)
         extra = [] if weights is None else [weights]
-        return list(dict.fromkeys([*self.response.columns(), *predictors, *extra]))
+        names = [*self.response.columns(), *predictors, *self.strata_columns(), *extra]
+        return list(dict.fromkeys(names))
+
+    def strata_columns(self) -> list[str]:
+        return [name for node in self.strata for name in node.columns()]
+
+    def open_ends(self) -> list[str]:
+        """The columns of Interval(), in which a gap is an open end."""
+        if not (isinstance(self.response, Call) and self.response.function == "Interval"):
+            return []
+        others = self.predictor_columns(True, True, self.sides)
+        return [name for name in dict.fromkeys(self.response.columns()) if name not in others]
 
     def variables(self, slopes: bool, sides: Iterable[str]) -> list[Node]:
         """Those of the fixed terms, these sides and, if asked, the terms before a bar."""
@@ -85,7 +98,14 @@ def read_formula(text: str, sides: Mapping[str, str] | None = None) -> Formula:
         raise right.place.error(f"The formula has more than {MAX_GROUP_TERMS} group terms.")
     others = {option: _read_side(option, own) for option, own in (sides or {}).items()}
     offsets = tuple(dict.fromkeys(expansion.offsets))
-    return Formula(text, response, fixed, offsets, tuple(bars), others)
+    layers = [term for term in fixed if len(term) == 1 and _is_strata(term[0])]
+    strata = tuple(dict.fromkeys(node for (call,) in layers for node in call.children))
+    fixed = tuple(term for term in fixed if term not in layers)
+    return Formula(text, response, fixed, offsets, tuple(bars), others, strata)
+
+
+def _is_strata(node: Node) -> bool:
+    return isinstance(node, Call) and node.function == "strata" and bool(node.arguments)
 
 
 def _read_side(option: str, text: str) -> Side:

@@ -1,17 +1,20 @@
 """The coefficients of every predictor, with t or z tests."""
 
 from itertools import compress, pairwise
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 from pandas.api.internals import create_dataframe_from_blocks
 from scipy import special
 
+from ranef.errors import RanefError, require_choice
+from ranef.families.lifetime import Lifetime
 from ranef.inference.intervals import half_width
 from ranef.likelihood.estimate import Fitted
 from ranef.runtime.arrays import Floats, Mask
 
+Scale = Literal["link", "ratio", "hazard", "hazard_ratio"]
 TEXT = pd.StringDtype(na_value=np.nan)
 COLUMNS = pd.Index(
     ["term", "estimate", "std_error", "statistic", "df", "p_value", "conf_low", "conf_high"]
@@ -29,25 +32,46 @@ class Shown(NamedTuple):
 
 
 def shown(fitted: Fitted) -> list[Shown]:
-    design, _, response, estimate = fitted
-    ordinal, parts = "thresholds" in estimate.coefficients, []
+    design, family, response, estimate = fitted
+    ordinal, parts = family.ordered, []
     names = {"thresholds": [f"{a}|{b}" for a, b in pairwise(response.labels)]} if ordinal else {}
     names["mean"] = design.fixed.names
     names |= {side: [f"{side}: {n}" for n in own.names] for side, own in design.sides.items()}
     for predictor, all_names in names.items():
         own = estimate.coefficients[predictor]
         kept = own.basis.kept.copy()
-        if ordinal and predictor == "mean":
-            kept[0] = False  # the thresholds have taken over the intercept
+        if predictor == "mean" and (ordinal or family.name == "cox"):
+            kept[0] = False  # the thresholds or the baseline have taken over the intercept
         found = own.values[kept], own.root[kept], own.infinite[kept]
         parts.append(Shown(predictor, list(compress(all_names, kept)), *found))
     return parts
 
 
-def coefficient_table(fitted: Fitted, level: float, ratios: bool = False) -> pd.DataFrame:
+def scale_name(fitted: Fitted, scale: Scale) -> str | None:
+    """What the coefficients are on this scale, if not themselves."""
+    design, family, _, _ = fitted
+    require_choice("scale", scale, ["link", "ratio", "hazard", "hazard_ratio"])
+    if scale == "ratio" and family.ratio_name is None:
+        raise RanefError(
+            f"With the {family.link.name} link, the coefficients of the {family.name} family are "
+            "not logarithms of ratios. Leave scale out."
+        )
+    proportional = family.name == "cox" or (isinstance(family, Lifetime) and family.proportional)
+    if scale.startswith("hazard") and (design.sides or not proportional):
+        raise RanefError(
+            "Hazards are proportional only in Cox and exponential models, and Weibull ones without "
+            "a dispersion formula. Use another scale."
+        )
+    names = {"ratio": f"{family.ratio_name} ratios", "hazard": "log hazard ratios"}
+    return (names | {"hazard_ratio": "hazard ratios"}).get(scale)
+
+
+def coefficient_table(fitted: Fitted, level: float, scale: Scale = "link") -> pd.DataFrame:
     parts = shown(fitted)
+    if scale != "link" and scale_name(fitted, scale) and scale.startswith("hazard"):
+        parts = [_log_hazards(fitted, parts[0])]
     numbers = np.concatenate([_tests(fitted, part, level) for part in parts], axis=1)
-    if ratios:
+    if scale.endswith("ratio"):
         with np.errstate(over="ignore"):
             numbers[[0, 5, 6]] = np.exp(numbers[[0, 5, 6]])
         numbers[1] *= numbers[0]
@@ -58,6 +82,16 @@ def coefficient_table(fitted: Fitted, level: float, ratios: bool = False) -> pd.
         blocks, pd.RangeIndex(len(terms)), COLUMNS.view()
     )
     return table
+
+
+def _log_hazards(fitted: Fitted, part: Shown) -> Shown:
+    """-shape times the coefficients of log time, by the delta method."""
+    if not isinstance(fitted.family, Lifetime):
+        return part
+    shape, root = fitted.estimate.scale or 1.0, part.root
+    if (dispersion := fitted.estimate.coefficients.get("dispersion")) is not None:
+        root = root + np.outer(part.values, dispersion.root)
+    return part._replace(values=-shape * part.values, root=-shape * root)
 
 
 def _tests(fitted: Fitted, part: Shown, level: float) -> Floats:

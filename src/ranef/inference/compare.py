@@ -1,9 +1,10 @@
 """Compare fits by information criteria and likelihood-ratio tests."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,9 @@ from scipy import special
 
 from ranef.algebra.basis import triangular_factor
 from ranef.design.design import Design
+from ranef.design.groups import Grouping, cross
 from ranef.errors import DataError, warn
+from ranef.inference.predictor import SIDES
 from ranef.likelihood.estimate import Fitted
 from ranef.likelihood.fitting import fit_model
 from ranef.likelihood.generalized.fit import most_points
@@ -19,13 +22,16 @@ from ranef.runtime.arrays import Floats
 
 COLUMNS = ["model", "family", "method", "parameters", "loglik", "aic", "bic"]
 TEST_COLUMNS = ["statistic", "df", "p_value"]
-SPECIAL_CASES = {("poisson", "negbinomial")}
+SPECIAL_CASES = {("poisson", "negbinomial"), ("exponential", "weibull")}
 
 
 def criteria(fitted: Fitted) -> tuple[float, float, float]:
-    """The log-likelihood, AIC and BIC."""
-    loglik, count = fitted.estimate.loglik, fitted.estimate.parameter_count
-    return loglik, 2 * count - 2 * loglik, math.log(fitted.design.rows.length) * count - 2 * loglik
+    """The log-likelihood, AIC and BIC. A Cox model's BIC counts events, as R's does."""
+    design, family, response, estimate = fitted
+    loglik, count, size = estimate.loglik, estimate.parameter_count, design.rows.length
+    if family.name == "cox" and response.times is not None:
+        size = int(response.times.exact.sum())
+    return loglik, 2 * count - 2 * loglik, math.log(size) * count - 2 * loglik
 
 
 def comparison_table(models: Sequence[Fitted]) -> pd.DataFrame:
@@ -67,7 +73,8 @@ def _check_same_data(first: Fitted, other: Fitted, number: int) -> None:
             f"them{f' ({causes})' * bool(causes)}. Keep only the rows that both can use, and fit "
             "them again."
         )
-    if first.family.discrete != other.family.discrete:
+    kinds = {(model.family.discrete, model.family.name == "cox") for model in (first, other)}
+    if len(kinds) > 1:
         raise DataError(
             f"{opening} the {first.family.name} and {other.family.name} families measure "
             "likelihood in different ways, so neither AIC nor a test applies."
@@ -76,16 +83,18 @@ def _check_same_data(first: Fitted, other: Fitted, number: int) -> None:
         names = [str(model.design.formula.response) for model in (first, other)]
         which = f"{names[0]!r} and {names[1]!r}" if names[0] != names[1] else f"both {names[0]!r}"
         raise DataError(
-            f"{opening} their responses ({which}) differ in their values, weights or order of "
-            "rows. Fit both to the same response in the same table."
+            f"{opening} their responses ({which}) differ in their values, trials, weights, "
+            "strata or order of rows. Fit both to the same response in the same table."
         )
 
 
 def _outcomes(model: Fitted) -> Floats:
-    values, weights, sizes, *_ = model.response
-    if model.family.discrete and sizes is not None:
-        values = np.rint(values * sizes)
-    return np.array([values, np.ones_like(values) if weights is None else weights])
+    values, weights, sizes, *_, times = model.response
+    columns: list[Any] = [values, weights, sizes if model.family.discrete else None]
+    if times is not None:
+        strata = model.design.strata
+        columns += [*times[:3], None if strata is None else pd.factorize(strata.codes)[0] + 1.0]
+    return np.array([np.ones_like(values) if own is None else own for own in columns])
 
 
 def _same_method(models: Sequence[Fitted]) -> Sequence[Fitted]:
@@ -137,8 +146,11 @@ def _test(a: Fitted, b: Fitted) -> tuple[float, float, float]:
     df = large.estimate.parameter_count - small.estimate.parameter_count
     if not (df and _nested(small, large)):
         return math.nan, math.nan, math.nan
-    statistic = max(2 * (large.estimate.loglik - small.estimate.loglik), 0.0)
-    return statistic, df, float(special.chdtrc(df, statistic))
+    statistic = 2 * (large.estimate.loglik - small.estimate.loglik)
+    if statistic < -0.01:
+        warn("A larger model fits worse than its special case, so its search has failed.", depth=4)
+        return math.nan, math.nan, math.nan
+    return max(statistic, 0.0), df, float(special.chdtrc(df, max(statistic, 0.0)))
 
 
 def _nested(small: Fitted, large: Fitted) -> bool:
@@ -150,23 +162,53 @@ def _nested(small: Fitted, large: Fitted) -> bool:
     a, b = small.design, large.design
     if not set(small.family.predictors) <= set(large.family.predictors):
         return False
-    if a.weights_name != b.weights_name or not _group_columns(a) <= _group_columns(b):
+    if a.weights_name != b.weights_name or not _fixed_within(small, large):
         return False
-    return _fixed_within(small, large) and all(
-        _within(b, partial(a.side_matrix, name, a.rows), partial(b.side_matrix, name, b.rows))
-        for name in a.sides
-    )
+    sides = (name for name in SIDES if name in large.family.predictors)
+    for name in sides:
+        own = partial(a.side_matrix, name, a.rows)  # a constant, if the smaller has no formula
+        if not _within(b, own, partial(b.side_matrix, name, b.rows)):
+            return False
+    return all(any(_block_within(a, own, b, other) for other in _blocks(b)) for own in _blocks(a))
 
 
-def _group_columns(design: Design) -> set[str]:
-    bars = design.formula.group_terms
-    return {
-        name
-        for bar in bars
-        for term in (bar.group, *bar.terms)
-        for n in term
-        for name in n.columns()
-    }
+class _Block(NamedTuple):
+    """Group effects that may correlate."""
+
+    grouping: Grouping
+    columns: slice
+
+
+def _blocks(design: Design) -> Iterator[_Block]:
+    start = 0
+    for grouping in design.groupings:
+        for size in grouping.block_sizes:
+            yield _Block(grouping, slice(start, start + size))
+            start += size
+
+
+def _block_within(a: Design, inner: _Block, b: Design, outer: _Block) -> bool:
+    """The inner levels may be finer, as (1 | g:f) is a special case of (0 + f | g)."""
+    fine, coarse = inner.grouping.levels, outer.grouping.levels
+    cells = cross(fine.codes, coarse.codes).first.size
+    if cells > len(fine):
+        return False
+    parts = [
+        p.codes
+        for node, p in zip(fine.variables, fine.parts, strict=True)
+        if node not in coarse.variables
+    ]
+    kinds = np.zeros(a.rows.length, np.intp)
+    if cells > len(coarse):
+        kinds = np.unique(parts, axis=1, return_inverse=True)[1].ravel()
+        if kinds.max() >= outer.grouping.width:
+            return False
+
+    def own(chunk: slice) -> Floats:
+        z = a.group_matrix(a.rows, chunk)[inner.columns]
+        return np.vstack([z * (kinds[chunk] == kind) for kind in range(kinds.max() + 1)])
+
+    return _within(b, own, lambda chunk: b.group_matrix(b.rows, chunk)[outer.columns])
 
 
 def _fixed_within(small: Fitted, large: Fitted) -> bool:

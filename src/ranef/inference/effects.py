@@ -27,6 +27,7 @@ def effect_table(design: Design, estimate: Estimate, total: bool, level: float) 
             whitened = (shared @ estimate.beta_root)[:, None] - np.tensordot(root, coupling, 1)
             effects += (shared @ estimate.beta)[:, None]
             variance += np.square(whitened).sum(2)
+            variance[np.abs(shared) @ estimate.coefficients["mean"].infinite > 1e-9] = np.nan
         order, labels = grouping.levels.listed
         values, errors = effects[:, order].ravel(), np.sqrt(variance[:, order].ravel().clip(0))
         margin = half_width(errors, level)

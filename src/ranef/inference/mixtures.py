@@ -12,22 +12,27 @@ from ranef.families.family import Family, Given
 from ranef.runtime.arrays import Floats, Mask
 
 MOST_NODES = 801
-BISECTIONS = 32
+BISECTIONS = 36
 
 
-def averaged(quantity: Callable[[Given], Floats], given: Given, variance: Floats) -> Floats:
-    """The mean of a quantity that is smooth on the scale of 1 in eta, and at most exponential."""
+def averaged(
+    quantity: Callable[[Given], Floats], given: Given, variance: Floats | None, sharp: float = 1.0
+) -> Floats:
+    """The mean of a quantity that is at most exponential, and smooth over 1 / sharp in eta."""
+    if variance is None:
+        return quantity(given)
     sd = np.sqrt(variance)
     widest = float(sd.max(initial=0))
-    return _expectation(quantity, given, sd, 3 * min(widest, 100), 7 + min(widest, 12))
+    return _expectation(quantity, given, sd, 3 * min(sharp * widest, 100), 7 + min(widest, 12))
 
 
 def quantiles(family: Family, given: Given, variance: Floats, shares: list[float]) -> Floats:
     """Those of a new observation, on the mean's scale: shape (len(shares), n)."""
     sd, out = np.sqrt(variance), np.empty((len(shares), variance.size))
     with np.errstate(all="ignore"):
-        ends = (given._replace(eta=given.eta + side * sd) for side in (-2, 0, 2))
-        steepness = sd * np.sqrt(np.fmax.reduce([_information(family, end) for end in ends]))
+        counts = given._replace(zero_inflation=-np.inf)
+        ends = (counts._replace(eta=given.eta + side * sd) for side in (-2, 0, 2))
+        steepness = sd * np.sqrt(np.fmax.reduce([family.information(end) for end in ends]))
     grades = np.ceil(np.log2(np.nan_to_num(steepness).clip(0.5, MOST_NODES)))
     for grade in np.unique(grades):
         rows = np.flatnonzero(grades == grade)
@@ -36,37 +41,31 @@ def quantiles(family: Family, given: Given, variance: Floats, shares: list[float
     return family.to_mean_scale(out, given)
 
 
-def _information(family: Family, given: Given) -> Floats:
-    if given.thresholds.size:
-        return np.full_like(given.eta, 4.0)
-    return family.link.slope(given.eta) ** 2 / family.variance(
-        given._replace(zero_inflation=-np.inf)
-    )
-
-
 def _quantile(family: Family, given: Given, sd: Floats, steepness: float, share: float) -> Floats:
     """Widen a bracket until it holds the quantile, then halve it."""
 
     def reached(y: Floats) -> Mask:
         return _expectation(lambda node: family.cdf(y, node), given, sd, steepness, 5.0) >= share
 
-    middle, width = family.mean(given), np.sqrt(np.abs(family.variance(given))) + 1e-300
+    middle, width = family.typical(given)
     if family.discrete:
         middle, width = np.full_like(sd, -1.0), np.ceil(np.abs(middle)).clip(1, 1e15)
     low, high = middle.copy(), middle + width
-    for doubling in range(1, 200):
+    for doubling in range(1, 80):
         short = ~reached(high)
         past = np.zeros_like(short) if family.discrete else reached(low)
         if not (short.any() or past.any()):
             break
         high[short] = (middle + width * 3.0**doubling)[short]
         low[past] = (middle - width * 3.0**doubling)[past]
+    else:
+        high[short] = np.inf
     for _ in range(60 if family.discrete else BISECTIONS):
         middle = np.ceil((low + high) / 2) if family.discrete else (low + high) / 2
         if np.array_equal(middle, high):
             break
         low, high = np.where(reached(middle), (low, middle), (middle, high))
-    return high
+    return high + 0.0  # never -0
 
 
 def _expectation(

@@ -54,7 +54,7 @@ def quantile_residuals(fitted: Fitted, random: np.random.Generator, conditional:
 def overdispersion(fitted: Fitted) -> Overdispersion | None:
     """None unless the family fixes the variance, and the rows can show otherwise."""
     _, family, response, estimate = fitted
-    if family.scale_name is not None or response.labels:
+    if family.scale_name is not None or response.labels or not family.discrete:
         return None
     given = fitted_given(fitted, own=True)
     variance, weights = (
@@ -79,7 +79,7 @@ def overdispersion(fitted: Fitted) -> Overdispersion | None:
 def _log_densities(fitted: Fitted, given: Given) -> Floats:
     _, family, response, _ = fitted
     others = {"dispersion": given.dispersion, "zero_inflation": given.zero_inflation}
-    if given.thresholds.size:
+    if family.ordered:
         places, ends = (
             response.categories.searchsorted(response.values),
             np.r_[0, given.thresholds, 0],

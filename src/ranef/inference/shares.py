@@ -20,10 +20,11 @@ def variance_shares(fitted: Fitted) -> Shares:
     design, family, _, estimate = fitted
     given, between = fitted_given(fitted, own=False), group_variance(design, estimate, design.rows)
     fixed = given.eta if design.rows.offset is None else given.eta - design.rows.offset
-    if family.link.name in ("identity", "inverse") or given.thresholds.size:
+    if family.link.name in ("identity", "inverse") or family.ordered:
         middle = given.eta.mean()
     else:
         means = averaged(lambda at: family.link.inverse(at.eta), given, between)
         middle = family.link.forward(means.mean())
     residual = family.latent_variance(given._replace(eta=np.full_like(given.eta, middle)))
-    return Shares(float(fixed.var(ddof=1)), float(between.mean()), float(residual.mean()))
+    spread = np.nan if estimate.coefficients["mean"].infinite.any() else float(fixed.var(ddof=1))
+    return Shares(spread, float(between.mean()), float(residual.mean()))

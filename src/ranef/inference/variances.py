@@ -44,7 +44,7 @@ def variance_table(fitted: Fitted) -> pd.DataFrame:
         for name, sd in zip(block.names, block.sd, strict=True)
     ]
     if family.scale_name == "sigma" and estimate.scale is not None:
-        rows.append(("Residual", "", estimate.scale**2, estimate.scale))
+        rows.append(("Residual", "", estimate.scale * estimate.scale, estimate.scale))
     table = pd.DataFrame(rows, columns=["group", "term", "variance", "sd"])
     return table if rows else table.astype({"variance": float, "sd": float})
 

@@ -128,4 +128,5 @@ def baseline_scale(design: Design, dispersion: Floats) -> float:
     """sigma or shape where the dispersion's covariates are zero and its factors at baseline."""
     terms = design.sides["dispersion"].terms if "dispersion" in design.sides else ()
     starts = [term.start for term in terms if all(part.levels for part in term.parts)]
-    return float(np.exp(dispersion[min(starts, default=0)].clip(-300, 300)))
+    with np.errstate(over="ignore"):
+        return float(np.exp(dispersion[min(starts, default=0)]))

@@ -2,7 +2,9 @@
 
 from ranef.design.design import Design
 from ranef.errors import RanefError, require_choice
+from ranef.families.cox import Cox
 from ranef.families.family import Family, Response
+from ranef.likelihood.cox.fit import fit_cox, restore_cox
 from ranef.likelihood.estimate import Fitted, Optimum
 from ranef.likelihood.generalized.fit import fit_generalized, restore_generalized
 from ranef.likelihood.linear.fit import fit_linear, restore_linear
@@ -25,6 +27,8 @@ def fit_model(
     """`points` is the quadrature's, or None to choose. A linear model is exact without."""
     if family.linear:
         return Fitted(design, family, response, fit_linear(design, response.values, method))
+    if isinstance(family, Cox):
+        return Fitted(design, family, response, fit_cox(design, response, points))
     return Fitted(design, family, response, fit_generalized(design, family, response, points))
 
 
@@ -32,6 +36,8 @@ def restore_model(design: Design, family: Family, method: str, optimum: Optimum)
     response = family.response(design)
     if family.linear:
         estimate = restore_linear(design, response.values, method, optimum)
+    elif isinstance(family, Cox):
+        estimate = restore_cox(design, response, optimum)
     else:
         estimate = restore_generalized(design, family, response, optimum)
     return None if estimate is None else Fitted(design, family, response, estimate)

@@ -6,6 +6,8 @@ import numpy as np
 
 from ranef.design.design import Design
 from ranef.errors import counted
+from ranef.families.family import Times
+from ranef.formula.terms import term_name
 from ranef.likelihood.estimate import Fitted
 
 
@@ -14,6 +16,10 @@ def title(fitted: Fitted) -> str:
     kind = f"{'mixed ' * bool(design.groupings)}model"
     if family.linear:
         return f"Linear {kind}, fitted by {estimate.method}"
+    if family.name == "cox":
+        return f"Cox {kind} of the log hazard, fitted by partial likelihood with Efron's ties"
+    if fitted.response.times is not None:
+        return f"{family.title} {kind} of log time, fitted by ML"
     name = family.title
     if "zero_inflation" in design.sides:
         name = f"Zero-inflated {name if name == 'Poisson' else name.lower()}"
@@ -35,8 +41,10 @@ def model_lines(fitted: Fitted) -> Iterator[str]:
 
 
 def _response_lines(fitted: Fitted) -> Iterator[str]:
-    design, family, (values, _, sizes, _, labels, categories), _ = fitted
-    if categories.size:
+    design, family, (values, _, sizes, _, labels, categories, times), _ = fitted
+    if times is not None:
+        yield event_line(times)
+    elif categories.size:
         counts = np.bincount(categories.searchsorted(values))
         yield " < ".join(f"{label} ({n:,})" for label, n in zip(labels, counts, strict=True))
     elif labels:
@@ -47,6 +55,19 @@ def _response_lines(fitted: Fitted) -> Iterator[str]:
         yield f"{values @ sizes:,.0f} successes in {sizes.sum():,.0f} trials"
 
 
+def event_line(times: Times) -> str:
+    exact, right = times.exact, times.censored
+    left = (times.lower == 0) & ~(exact | right)
+    counts = {"censored": right, "left-censored": left, "in an interval": ~(exact | right | left)}
+    if counts["left-censored"].any() or counts["in an interval"].any():
+        counts = {"right-censored": counts.pop("censored")} | counts
+    parts = [counted(int(exact.sum()), "event") + f" ({times.meaning})" * bool(times.meaning)]
+    parts += [f"{rows.sum():,} {name}" for name, rows in counts.items() if rows.any()]
+    if times.entry is not None:
+        parts.append(f"{np.count_nonzero(times.entry):,} entering late")
+    return ", ".join(parts)
+
+
 def data_lines(design: Design) -> Iterator[str]:
     """The rows used, the groups and how they relate."""
     frame = design.rows.frame
@@ -55,6 +76,8 @@ def data_lines(design: Design) -> Iterator[str]:
         causes = ", ".join(f"{reason} in {count:,}" for reason, count in frame.dropped.items())
         rows += f" used, {frame.used.size - design.rows.length:,} left out ({causes})"
     yield rows + ("" if design.weights_name is None else f", weighted by {design.weights_name}")
+    if design.strata is not None:
+        yield f"strata by {term_name(design.strata.variables)}: {len(design.strata):,}"
     for number, grouping in enumerate(design.groupings):
         related: dict[str, list[str]] = {}
         for outer in range(number + 1, len(design.groupings)):

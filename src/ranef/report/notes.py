@@ -7,12 +7,15 @@ import numpy as np
 
 from ranef.errors import counted, listing
 from ranef.inference.coefficients import shown
+from ranef.inference.predictor import fitted_given
 from ranef.inference.residuals import overdispersion
 from ranef.inference.variances import Block, blocks
 from ranef.likelihood.estimate import Estimate, Fitted
+from ranef.likelihood.generalized.runaway import swamped
 
 FLAGGED_SHIFT, SERIOUS_SHIFT = 0.25, 1.0
 """Standard errors by which the Laplace approximation is off."""
+FEW_GROUPS = 20
 BAYES = "full Bayes (ranef.sample, not yet released)"
 
 
@@ -24,10 +27,7 @@ def cautions(fitted: Fitted) -> Iterator[str]:
     """Each of these is also raised as a warning. A sound fit has none."""
     design, _, _, estimate = fitted
     if not estimate.optimum.converged:
-        yield (
-            "The fit did not converge, so these numbers may not be the best ones. "
-            "Simplify the group terms, for example with fewer slopes."
-        )
+        yield f"The fit did not converge, so these numbers may not be the best ones. {_why(fitted)}"
     dropped = list(compress(design.fixed.names, ~estimate.fixed_basis.kept))
     for side, columns in design.sides.items():
         lost = compress(columns.names, ~estimate.coefficients[side].basis.kept)
@@ -37,6 +37,8 @@ def cautions(fitted: Fitted) -> Iterator[str]:
             f"Dropped {listing(dropped)}: "
             f"{'this column is' if len(dropped) == 1 else 'each of these columns is'} a "
             "combination of earlier ones, as with a duplicate predictor or an empty cell."
+            + " A Cox model also drops what is the same for all who are at risk together."
+            * (fitted.family.name == "cox")
         )
     if any(own.runaway.size for own in estimate.coefficients.values()):
         yield from _infinite(fitted)
@@ -58,6 +60,8 @@ def _remarks(fitted: Fitted) -> Iterator[str]:
     _, family, _, estimate = fitted
     if estimate.optimum.quadrature == 1 and FLAGGED_SHIFT < estimate.optimum.shift <= SERIOUS_SHIFT:
         yield _rough(estimate)
+    if not family.linear:
+        yield from _few_groups(fitted)
     if (found := overdispersion(fitted)) and found.ratio > 1.1 and found.z > 3:
         remedy = "Use the negbinomial family, or add" if family.counts else "Add"
         yield (
@@ -67,40 +71,90 @@ def _remarks(fitted: Fitted) -> Iterator[str]:
         )
 
 
+def _why(fitted: Fitted) -> str:
+    design, _, _, estimate = fitted
+    if estimate.optimum.quadrature > 1:
+        return f"Quadrature does not settle, because groups differ so widely; {BAYES} needs none."
+    if "zero_inflation" in design.sides and len(design.groupings) > 1:
+        return (
+            "The Laplace approximation fails where a small group of zeros could be either extra "
+            "zeros or low counts. Keep one grouping factor, so that quadrature can take over, or "
+            "use the negbinomial family without zero_inflation."
+        )
+    slopes = design.group_width > len(design.groupings)
+    return f"Use fewer terms{', or fewer slopes in the group terms' * slopes}."
+
+
 def _rough(estimate: Estimate) -> str:
     size = f"about {estimate.optimum.shift:.1f}" if estimate.optimum.shift < 5 else "several"
     return (
         f"The Laplace approximation moves an estimate or an sd by {size} standard errors here, "
-        "because each group's rows say little about its effects. It usually understates the sds. "
-        f"Quadrature mends this for one grouping factor with up to three effects; {BAYES} does "
-        "for any model."
+        "because each group's rows say little about its effects, and quadrature cannot take over. "
+        f"No such approximation is needed by {BAYES}."
     )
 
 
-def _infinite(fitted: Fitted) -> Iterator[str]:
+def _few_groups(fitted: Fitted) -> Iterator[str]:
+    """A z test takes the variance between groups as known."""
     design, _, _, estimate = fitted
+    for grouping, codes in zip(design.groupings, design.rows.codes, strict=True):
+        if (count := len(grouping.levels)) >= FEW_GROUPS or not estimate.root.any():
+            continue
+        some, constant = np.empty(count, np.intp), {}
+        some[codes] = np.arange(codes.size)
+        for node, values in design.rows.variables.items():
+            constant[node] = np.array_equal(values, values[..., some[codes]])
+        terms = [
+            t.name for t in design.fixed.terms if t.parts and all(map(constant.get, t.variables))
+        ]
+        if terms:
+            yield (
+                f"{listing(terms)} can differ only between the {count} levels of "
+                f"{grouping.name!r}. With so few, z tests give p-values that are too small and "
+                "intervals that are too narrow."
+            )
+
+
+def _infinite(fitted: Fitted) -> Iterator[str]:
+    design, family, _, estimate = fitted
     names: dict[str, list[str]] = {}
     for part in shown(fitted):
         key = "mean" if part.predictor == "thresholds" else part.predictor
         names.setdefault(key, []).extend(compress(part.names, part.infinite))
     withheld = "The values shown are only where the search stopped, and their tests are withheld."
-    if names["mean"]:
+    if swamped(family, float(np.trace(estimate.optimum.covariance))):
+        yield (
+            f"Separation: within groups, the predictors give {str(design.formula.response)!r} "
+            "almost for certain, so the data set no upper limit to the coefficients or the sds. "
+            f"{withheld} Give them priors with {BAYES}."
+        )
+    elif names["mean"]:
         yield (
             f"Separation: {_certain_rows(fitted)}, so there is no finite estimate for "
             f"{listing(names['mean'])}. {withheld} Test such a term with ranef.compare, merge "
             f"sparse levels, or give it a prior with {BAYES}."
         )
+    given = fitted_given(fitted, own=False)
     if "dispersion" in estimate.coefficients and estimate.coefficients["dispersion"].infinite.any():
         which = f" in some rows ({listing(names['dispersion'])})" if "dispersion" in names else ""
-        yield (
-            f"The shape has no finite estimate{which}: those counts vary no more than Poisson "
-            "counts would. The fit is valid, and there the same as the poisson family's."
+        finding = "too few rows inform it. Merge their level with another."
+        if family.counts and np.min(given.dispersion) < -8:
+            finding = "it falls to 0 where every count is 0. Add that predictor to the mean."
+        elif family.counts:
+            finding = (
+                "those counts vary no more than Poisson counts would. The fit is valid, and there "
+                "the same as the poisson family's."
+            )
+        yield f"The {family.scale_name} has no finite estimate{which}: {finding}"
+    if names.get("zero_inflation"):
+        finding = (
+            "1, where every count is 0. Test such a term with ranef.compare."
+            if np.max(given.zero_inflation) > 8
+            else "0. The fit is valid, and there the same as without extra zeros."
         )
-    if "zero_inflation" in design.sides and names["zero_inflation"]:
         yield (
             f"There is no finite estimate for {listing(names['zero_inflation'])}: in some rows the "
-            f"chance of an extra zero is estimated as 0 or 1. {withheld} The fit is valid; a "
-            "simpler zero_inflation formula, or none, fits as well."
+            f"chance of an extra zero is estimated as {finding} {withheld}"
         )
 
 
@@ -115,6 +169,10 @@ def _certain_rows(fitted: Fitted) -> str:
     )
     if response.categories.size:
         ends = {response.categories[k]: f"is always {response.labels[k]!r}" for k in (0, -1)}
+    vague = f"the predictors give {outcome} for certain in some rows"
+    if response.times is not None:
+        values, ends = 1.0 - response.times.censored, {0.0: "has no events"}
+        vague = "the predictors tell for certain which rows have their events first"
     infinite = estimate.coefficients["mean"].infinite
     terms = (term for term in design.fixed.terms if infinite[term.span].any())
     for term in (term for term in terms if term.parts and all(p.levels for p in term.parts)):
@@ -125,7 +183,7 @@ def _certain_rows(fitted: Fitted) -> str:
                 pairs = zip(term.parts, cells[:, alike.argmax()], strict=True)
                 where = " and ".join(f"{p.variable} is {(p.levels or [])[k]!r}" for p, k in pairs)
                 return f"{outcome} {finding} where {where}"
-    return f"the predictors give {outcome} for certain in some rows"
+    return vague
 
 
 def _boundary(block: Block) -> str:

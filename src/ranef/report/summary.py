@@ -6,9 +6,10 @@ from collections.abc import Iterator
 import pandas as pd
 
 from ranef.inference.anova import anova_table
-from ranef.inference.coefficients import coefficient_table
+from ranef.inference.coefficients import Scale, coefficient_table, scale_name
 from ranef.inference.compare import criteria
 from ranef.inference.residuals import overdispersion
+from ranef.inference.survival.diagnostics import concordance, overall_tests
 from ranef.inference.variances import blocks
 from ranef.likelihood.estimate import Fitted
 from ranef.report.description import baselines, model_lines, title
@@ -17,21 +18,25 @@ from ranef.report.notes import all_notes
 from ranef.report.numbers import p_value, significant, to_precision
 
 
-def summarise(fitted: Fitted, anova: int | None, ratios: bool) -> Document:
+def summarise(fitted: Fitted, anova: int | None, scale: Scale) -> Document:
     design, family, _, estimate = fitted
     scores = "log-likelihood {:.2f}, AIC {:.2f}, BIC {:.2f}".format(*criteria(fitted))
     sections = [Section(title(fitted), lines=[*model_lines(fitted), scores])]
-    coefficients = coefficient_table(fitted, 0.95, ratios)
+    coefficients = coefficient_table(fitted, 0.95, scale)
     if len(coefficients):
         heading = "Fixed effects" + " (Satterthwaite df)" * bool(design.groupings and family.linear)
-        heading += f", as {family.ratio_name} ratios" * ratios
+        heading += f", as {name}" if (name := scale_name(fitted, scale)) else ""
         compared = [f"Baseline: {', '.join(found)}"] if (found := baselines(design)) else []
+        if name and design.sides:
+            compared.append(f"The rows of {' and '.join(design.sides)} are ratios of their own.")
         sections.append(Section(heading, _coefficient_grid(coefficients, family.linear), compared))
     if anova is not None:
         sections.append(_anova_section(anova_table(design, estimate, anova), anova, family.linear))
     grid, lines = _variance_grid(fitted), list(_spread_lines(fitted))
     if grid or lines:
         sections.append(Section("Variances", grid, lines))
+    if lines := list(_survival_lines(fitted)):
+        sections.append(Section("Fit", lines=lines))
     if notes := all_notes(fitted):
         sections.append(Section("Notes", lines=notes))
     return Document(sections)
@@ -68,6 +73,14 @@ def _anova_section(table: pd.DataFrame, kind: int, linear: bool) -> Section:
     )
 
 
+def _survival_lines(fitted: Fitted) -> Iterator[str]:
+    if (share := concordance(fitted)) is not None and not math.isnan(share):
+        yield f"concordance {share:.3f}"
+    if fitted.family.name == "cox":
+        for name, statistic, df, p in overall_tests(fitted).dropna().itertuples(index=False):
+            yield f"{name} test: chi-square {statistic:.2f} on {df} df, p {p_value(p)}"
+
+
 def _spread_lines(fitted: Fitted) -> Iterator[str]:
     design, family, _, estimate = fitted
     baseline = "dispersion" in design.sides
@@ -90,7 +103,14 @@ def _variance_grid(fitted: Fitted) -> Grid | None:
             linked = ["" if math.isnan(r) else f"{r:z.2f}" for r in block.correlation[a, :a]]
             rows.append([block.group, name, significant(sd**2), significant(sd), *linked])
     if family.scale_name == "sigma" and estimate.scale is not None:
-        rows.append(["Residual", "", significant(estimate.scale**2), significant(estimate.scale)])
+        rows.append(
+            [
+                "Residual",
+                "",
+                significant(estimate.scale * estimate.scale),
+                significant(estimate.scale),
+            ]
+        )
     if not rows:
         return None
     width = max(map(len, rows))

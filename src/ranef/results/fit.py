@@ -1,31 +1,35 @@
 """A fitted model, and the questions that it answers."""
 
 from numbers import Integral
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ranef.errors import RanefError, require_choice
 from ranef.inference.anova import anova_table
-from ranef.inference.coefficients import coefficient_table, covariance_table
+from ranef.inference.coefficients import Scale, coefficient_table, covariance_table
 from ranef.inference.compare import criteria
 from ranef.inference.effects import effect_table
 from ranef.inference.predict import prediction_table
+from ranef.inference.propagation import Groups, read_groups
 from ranef.inference.residuals import quantile_residuals, residuals
 from ranef.inference.shares import variance_shares
 from ranef.inference.simulate import simulate
+from ranef.inference.survival import diagnostics
+from ranef.inference.survival.curves import median_table
 from ranef.inference.variances import correlation_table, variance_table
 from ranef.likelihood.estimate import Fitted
 from ranef.report.document import Document
 from ranef.report.notes import all_notes
 from ranef.report.summary import summarise
 from ranef.results.archive import Saved, write_archive
+from ranef.results.survival import SurvivalAnswers
 from ranef.runtime.arrays import Floats
 from ranef.runtime.files import Location
 
 
-class Fit:
+class Fit(SurvivalAnswers):
     """A model fitted by likelihood, from `ranef.fit` or `ranef.load`. Print it to read it."""
 
     def __init__(self, fitted: Fitted) -> None:
@@ -79,7 +83,7 @@ class Fit:
 
     @property
     def shape(self) -> float | None:
-        """At the dispersion's baseline: negbinomial's theta, gamma's shape or beta's precision."""
+        """At the dispersion's baseline. It is negbinomial's theta, and beta's precision."""
         return self._estimate.scale if self._family.scale_name == "shape" else None
 
     @property
@@ -101,16 +105,17 @@ class Fit:
         level: float = 0.95,
         df: str = "satterthwaite",
         interval: str = "wald",
-        scale: Literal["link", "ratio"] = "link",
+        scale: Scale = "link",
     ) -> pd.DataFrame:
         """The coefficients, with tests and intervals. Aliased columns have no row.
 
         The tests are t tests in a linear model, and z tests, with infinite df, in others.
-        scale="ratio" gives odds, risk, rate or hazard ratios, with the same tests.
+        scale="ratio" gives odds, risk, rate, time or hazard ratios, with the same tests. A Weibull
+        or exponential model has log hazard ratios as "hazard", and hazard ratios as "hazard_ratio".
         """
         require_choice("df", df, ["satterthwaite"])
         require_choice("interval", interval, ["wald"])
-        return coefficient_table(self._fitted, level, self._as_ratios(scale))
+        return coefficient_table(self._fitted, level, scale)
 
     def vcov(self) -> pd.DataFrame:
         """The covariance matrix of the coefficients, labelled by term."""
@@ -147,42 +152,47 @@ class Fit:
     def predict(
         self,
         new: Any = None,
-        kind: Literal["mean", "link", "observation", "probability"] = "mean",
-        groups: bool | Literal["average"] = True,
+        kind: str = "mean",
+        groups: Groups = True,
         level: float = 0.95,
     ) -> pd.DataFrame:
         """Predict each row of `new`, or of the fitted table, in order.
 
         The interval is for the mean, for the linear predictor with kind="link", or for one new
         response with kind="observation". An ordinal model's "probability" has a row per category.
+        Survival models have "median" too, with "scale" for exp(eta), or "risk" in a Cox model.
         groups=True uses each level's own effects, and gives an unseen level the spread between
         groups. groups=False is the typical group, whose effects are zero. groups="average" is the
         population. A row with a missing value gets a missing prediction.
         """
-        require_choice("kind", kind, ["mean", "link", "observation", "probability"])
-        require_choice("groups", groups, [True, False, "average"])
-        chosen = groups if groups == "average" else bool(groups)
-        return prediction_table(self._fitted, new, kind, chosen, level)
+        require_choice(f"With the {self.family} family, kind", kind, self._family.predictions)
+        if kind == "median":
+            return median_table(self._fitted, new, read_groups(groups), level)
+        return prediction_table(self._fitted, new, kind, read_groups(groups), level)
 
     def residuals(
         self,
-        kind: Literal["response", "pearson", "deviance", "quantile"] = "response",
+        kind: str | None = None,
         seed: Any = None,
         conditional: bool = False,
     ) -> Floats:
         """One value for each row of the table, NaN where the row was left out.
 
-        "response" is the response less its group's fitted mean, and "pearson" divides that by the
-        row's sd. "deviance" is the signed root of the row's deviance. "quantile" ranks the response
-        among draws from `simulate`, with this seed and `conditional`; under a right model it is
-        standard normal, whatever the family.
+        "response", the default, is the response less its group's fitted mean, and "pearson" divides
+        that by the row's sd. "deviance" is the signed root of the row's deviance. "quantile" ranks
+        the response among draws from `simulate`, with this seed and `conditional`; under a right
+        model it is standard normal, whatever the family. Survival models have "martingale", their
+        default, and a Cox model has "schoenfeld", with a column for each coefficient.
         """
-        require_choice("kind", kind, ["response", "pearson", "deviance", "quantile"])
-        if kind == "quantile":
+        kind = self._family.residuals[0] if kind is None else kind
+        require_choice(f"With the {self.family} family, kind", kind, self._family.residuals)
+        if self._fitted.response.times is not None:
+            values = diagnostics.residuals(self._fitted, kind, _generator(seed))
+        elif kind == "quantile":
             values = quantile_residuals(self._fitted, _generator(seed), conditional)
         else:
             values = residuals(self._fitted, kind)
-        return self._design.rows.frame.spread(values)
+        return self._design.rows.frame.spread(values).T
 
     def simulate(self, n: int = 1, seed: Any = None, conditional: bool = False) -> Floats:
         """Responses drawn from the fitted model, shape (n, rows of the table).
@@ -211,22 +221,11 @@ class Fit:
         model = self.formula, sides, self.family, self.link, self.method, design.weights_name
         write_archive(path, Saved(*model, design.rows.frame, optimum))
 
-    def summary(
-        self, anova: int | None = None, scale: Literal["link", "ratio"] = "link"
-    ) -> Document:
+    def summary(self, anova: int | None = None, scale: Scale = "link") -> Document:
         """What printing the fit shows, with tests of whole terms if `anova` gives their type."""
         if anova is not None:
             require_choice("anova", anova, [2, 3])
-        return summarise(self._fitted, anova, self._as_ratios(scale))
-
-    def _as_ratios(self, scale: str) -> bool:
-        require_choice("scale", scale, ["link", "ratio"])
-        if scale == "ratio" and self._family.ratio_name is None:
-            raise RanefError(
-                f"With the {self.link} link, the coefficients of the {self.family} family are not "
-                "logarithms of ratios. Leave scale out."
-            )
-        return scale == "ratio"
+        return summarise(self._fitted, anova, scale)
 
     def __repr__(self) -> str:
         return repr(self.summary())

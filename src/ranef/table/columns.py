@@ -69,6 +69,13 @@ def gaps(column: Column) -> Mask:
     return column.codes < 0 if isinstance(column, Factor) else np.isnan(column)
 
 
+def with_gaps(column: Column) -> Column:
+    """Numbers, in the form that can keep their gaps. Text is left to be refused."""
+    if isinstance(column, Factor) and not np.isnan(column.values).any():
+        return np.append(column.values, np.nan)[column.codes]
+    return column
+
+
 def zeros(column: Column) -> Mask:
     """Which rows are 0 or false."""
     if not isinstance(column, Factor):

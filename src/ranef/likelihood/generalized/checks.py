@@ -35,7 +35,7 @@ def check_estimable(design: Design, family: Family, response: Response) -> None:
 def check_not_exact(design: Design, state: Marginal) -> None:
     """A continuous response that is fitted exactly has a likelihood without bound."""
     family, expansion = state.model.family, state.mode.expansion
-    if family.discrete:
+    if family.discrete or family.scale_name is None:
         return
     eta, dispersion = expansion.predictors
     if family.scale_name == "sigma":  # relative to the means, and to weights in any unit

@@ -36,6 +36,8 @@ LADDERS = {1: (5, 9, 15, 25, 51, 99), 2: (3, 5, 9, 15, 25), 3: (3, 5, 7, 11, 15)
 """The numbers of points that are tried by default, by the number of effects for each level."""
 LAPLACE_SHIFT, SETTLED_SHIFT = 0.2, 0.03
 """In standard errors: what quadrature must change to replace Laplace, or to need more points."""
+UNSETTLED_SHIFT = 0.5
+"""If the last rise in points still changes this much, the fit has not converged."""
 
 
 def fit_generalized(
@@ -103,7 +105,7 @@ def _check_points(design: Design, points: int) -> None:
 
 def _prepare(design: Design, family: Family, response: Response) -> tuple[Model, Units, list[str]]:
     products = cross_products(design, None, None)
-    tangled = check_identifiable(design, products, has_residual=not family.discrete)
+    tangled = check_identifiable(design, products, family.has_residual)
     return *build_model(design, family, response, products), tangled
 
 
@@ -112,13 +114,14 @@ def _solve(start: Marginal, points: int, progress: Progress) -> Solution:
     cone, first = start.model.cone, start if points == start.points else start.with_points(points)
     if first is None:
         return Solution(start, False, Chart.at(cone, start), start.curvature())
-    state, converged, _, target = minimise(cone, first, TOLERANCE, progress)
+    state, converged, _, target = minimise(cone, first, TOLERANCE * start.model.lightness, progress)
     target[: cone.size] = to_point(cone, to_matrix(cone, target))  # as a file has it
     last = state.moved(target, 0.0)
     state, converged = last or state, converged and last is not None
     curvature = state.curvature()
     chart = Chart.at(cone, state, curvature)
-    hessian = measure_hessian(cone, state, chart, progress)
+    # Without group effects there is no log-determinant, and the curvature is the Hessian.
+    hessian = measure_hessian(cone, state, chart, progress) if cone.size else curvature
     if not math.isfinite(hessian.sum()):
         return Solution(state, False, chart, curvature)
     return Solution(state, converged, chart, hessian)
@@ -127,7 +130,9 @@ def _solve(start: Marginal, points: int, progress: Progress) -> Solution:
 def _climb(solution: Solution, start: Marginal, units: Units, progress: Progress) -> Solution:
     """Refit with the fewest points that the next number would not improve on."""
     groups = start.model.layout.groups
-    ladder = list(LADDERS.get(groups[0].width, ())) if len(groups) == 1 else []
+    if len(groups) > 1 or groups[0].width not in LADDERS:
+        return solution
+    *_, below, top = ladder = list(LADDERS[groups[0].width])
     while ladder:
         if solution.converged:
             ladder = _from_enough(solution, ladder, units, progress)
@@ -135,6 +140,10 @@ def _climb(solution: Solution, start: Marginal, units: Units, progress: Progress
             break
         better = _solve(solution.state if solution.converged else start, points, progress)
         solution, ladder = (better, ladder) if better.converged else (solution, ladder[1:])
+    if solution.state.points == top and (coarse := solution.state.with_points(below)):
+        return solution._replace(
+            converged=shift(solution, units, coarse.gradient) < UNSETTLED_SHIFT
+        )
     return solution
 
 
@@ -188,7 +197,8 @@ def _estimate(
     if state.points > 1:  # for a root whose columns are G's eigenvectors
         state = state.with_points(1) or state
     by_entry, errors = optimum.errors[: basis.size], optimum.errors[basis.size :]
-    runaway = units.to_user.dot(runaway_directions(state))
+    standard = units.to_standard(errors)
+    runaway = units.to_user.dot(runaway_directions(state, standard))
     if runaway.size:
         runaway[np.abs(runaway) < 1e-6 * np.linalg.norm(units.to_user, axis=1)[:, None]] = 0.0
     values, roots, runaways = map(units.split, (optimum.coefficients, errors, runaway))
@@ -209,7 +219,7 @@ def _estimate(
         covariance_slopes=basis @ by_entry.T.reshape(errors.shape[1], *basis.shape) @ basis.T,
         degenerate=degenerate,
         modes=state.mode.modes[:, 0],
-        coupling=times(state.mode_slopes, -units.to_standard(errors)),
+        coupling=times(state.mode_slopes, -standard),
         pattern=model.pattern,
         factor=state.mode.factor,
         inverse=state.inverse,

@@ -67,7 +67,7 @@ class Marginal:
     def moved(self, point: Floats, distance: float) -> "Marginal | None":
         if distance and self._too_far(point):
             return None
-        tolerance = min(EXACT + 1e-4 * distance, 0.01)
+        tolerance = min(EXACT + 1e-4 * distance, 0.01 * self.model.lightness)
         return marginal(self.model, self.points, point, self.mode.expansion, tolerance)
 
     def with_points(self, points: int) -> "Marginal | None":
@@ -139,7 +139,7 @@ class Marginal:
                 out[rows, columns] += block
                 if k > j:
                     out[columns, rows] += block.T
-            out[rows, rows] -= RIDGE * (1.0 if j else model.unit) * np.eye(len(left))
+            out[rows, rows] -= RIDGE * (model.lightness if j else model.unit) * np.eye(len(left))
         return out
 
 

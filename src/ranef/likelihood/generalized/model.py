@@ -47,6 +47,11 @@ class Model:
         return int(self.predictors[-1].span.stop)
 
     @cached_property
+    def lightness(self) -> float:
+        """What tolerances are multiplied by, where weights make every row count for little."""
+        return min(float(self.rowwise.weights.mean()), 1.0)
+
+    @cached_property
     def levels(self) -> Floats:
         return self.layout.column_levels
 
@@ -102,7 +107,7 @@ def build_model(
 ) -> tuple[Model, Units]:
     x, incidence = standard_columns(design, products)
     bases = {"mean": products.fixed_basis}
-    ordinal = "lower" in family.predictors
+    ordinal = family.ordered
     predictors = [Predictor("mean", x[ordinal:], slice(0, len(x) - ordinal))]
     for name in () if ordinal else family.predictors[1:]:
         bases[name], columns = side_basis(design, name)

@@ -10,7 +10,8 @@ from ranef.algebra.blas import weighted_product
 from ranef.algebra.cone import to_point
 from ranef.algebra.dense import combine, made_positive, project, solve
 from ranef.errors import DataError
-from ranef.families.family import Given, Response
+from ranef.families.family import Given, Response, Times
+from ranef.families.lifetime import Lifetime
 from ranef.likelihood.generalized.marginal import Marginal, marginal
 from ranef.likelihood.generalized.model import Model
 from ranef.runtime.arrays import Floats
@@ -26,7 +27,8 @@ def first_state(model: Model, response: Response) -> Marginal:
             free, unit = _first_values(model, response, flat)
         if not (np.isfinite(free).all() and 0 < unit < math.inf):
             continue
-        variances = np.eye(model.cone.order) * START / unit / (1000 if flat else 1)
+        variance = START * model.lightness / unit / (1000 if flat else 1)
+        variances = variance * np.eye(model.cone.order)
         point = np.concatenate([to_point(model.cone, variances), free])
         if (state := marginal(replace(model, unit=unit), 1, point, None, 0.01)) is not None:
             return state
@@ -43,15 +45,18 @@ def _first_values(model: Model, response: Response, flat: bool) -> tuple[Floats,
     family, link, (mean, *others) = model.family, model.family.link, model.predictors
     offset, weights = 0.0 if model.offset is None else model.offset, model.rowwise.weights
     free = np.zeros(model.free_count)
-    if "lower" in family.predictors:
+    if family.ordered:
         counts = np.bincount(response.categories.searchsorted(response.values), weights)
         thresholds = link.forward(counts.cumsum()[:-1] / counts.sum()) + np.mean(offset)
         free[others[0].span] = thresholds * math.sqrt(weights.size)
         return free, weights.mean() / (link.latent_variance or 1.0)
 
+    if isinstance(family, Lifetime):
+        return _first_lifetimes(model, family, response.lifetimes)
+
     def information(eta: Floats, dispersion: float) -> Floats:
         given = Given(eta, 1.0 if response.sizes is None else response.sizes, dispersion)
-        return weights * link.slope(eta) ** 2 / family.variance(given)
+        return weights * family.information(given)
 
     guess = family.smoothed(response)
     if flat:
@@ -72,3 +77,20 @@ def _first_values(model: Model, response: Response, flat: bool) -> tuple[Floats,
             value = float(special.logit(np.clip(np.mean(response.values == 0) / 2, 0.02, 0.3)))
         free[span] = value * columns.sum(1)
     return free, float(told.mean())
+
+
+def _first_lifetimes(model: Model, family: Lifetime, times: Times) -> tuple[Floats, float]:
+    """Regress log times as if all were seen, then move them later by the censored share."""
+    (mean, *others), censored = model.predictors, times.censored
+    guess = np.where(censored, times.lower, (times.lower + times.upper) / 2)
+    logs = np.log(np.maximum(guess, np.median(guess[~censored]) / 100))
+    logs -= 0.0 if model.offset is None else model.offset
+    free, share = np.zeros(model.free_count), 1 - censored.mean()
+    free[mean.span] = project(mean.columns, logs)
+    rest = logs - combine(free[mean.span], mean.columns)
+    shape = 1 / max(rest.std(), rest.max() / 3, 1e-3) if others else 1.0
+    later = rest.max() - 3 / shape
+    free[mean.span] += max(later, -family.latent.forward(share / 2) / shape) * mean.columns.sum(1)
+    for _, columns, span in others:
+        free[span] = math.log(shape) * columns.sum(1)
+    return free, float(model.rowwise.weights.mean() * share * shape**2)

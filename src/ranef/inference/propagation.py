@@ -1,0 +1,186 @@
+"""Carry the estimates' uncertainty to any quantity of fitted or new rows."""
+
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from ranef.design.design import Design, Rows
+from ranef.errors import listing, require_choice, warn
+from ranef.families.family import Given
+from ranef.families.links import Link
+from ranef.inference.intervals import half_width
+from ranef.inference.predictor import Spread, given_at, spreads
+from ranef.likelihood.estimate import Fitted
+from ranef.runtime.arrays import Floats, Mask
+from ranef.runtime.memory import require_memory
+from ranef.runtime.progress import Progress
+
+Groups = bool | Literal["average"]
+Quantity = Callable[[Given, Floats | None], Floats]
+"""Values of shape (quantities, n), from the rows' distributions and the variance of the group
+effects that are to be averaged over, if any."""
+
+COLUMNS = ("estimate", "conf_low", "conf_high")
+_STEP = 1e-4
+
+
+def read_groups(groups: Groups) -> Groups:
+    require_choice("groups", groups, [True, False, "average"])
+    return groups if groups == "average" else bool(groups)
+
+
+class Chunk(NamedTuple):
+    """Some rows. Estimates with their limits have shape (3, quantities, n)."""
+
+    fitted: Fitted
+    rows: Rows
+    given: Given
+    spread: Spread
+    columns: dict[str, Floats]
+    """Of each predictor that is in use."""
+    z: Floats | None
+    """The groups' columns, if the effects are to be averaged over."""
+
+    @property
+    def between(self) -> Floats | None:
+        """The variance of those effects."""
+        return None if self.z is None else np.square(self.fitted.estimate.root.T @ self.z).sum(0)
+
+    def delta(self, quantity: Quantity, link: Link, level: float) -> Floats:
+        """The delta method, on this link's scale."""
+        given, between, estimate = self.given, self.between, self.fitted.estimate
+
+        def slope(name: str, direction: Floats | float = 1.0) -> Floats:
+            moved = (getattr(given, name) + side * _STEP * direction for side in (1, -1))
+            up, down = (quantity(given._replace(**{name: value}), between) for value in moved)
+            return (up - down) / (2 * _STEP)
+
+        values, by_eta = quantity(given, between), slope("eta")
+        whitened = by_eta[:, None] * self.spread.whitened
+        for name, direction, errors in self._other_inputs():
+            whitened += slope(name, direction)[:, None] * errors
+        if self.z is not None and between is not None and estimate.covariance_slopes is not None:
+            up, down = (quantity(given, between * (1 + side * _STEP)) for side in (1, -1))
+            errors = np.sum(estimate.covariance_slopes @ self.z * self.z, axis=1)
+            whitened += ((up - down) / (2 * _STEP * between + 1e-300))[:, None] * errors
+        error = np.sqrt(np.square(whitened).sum(1) + by_eta**2 * self.spread.own_variance)
+        eta = link.forward(values.clip(1e-300, 1 - 1e-16 if link.latent_variance else np.inf))
+        margin = half_width(error / link.slope(eta), level)
+        low, high = link.inverse(eta - margin), link.inverse(eta + margin)
+        return np.array([values, np.minimum(low, values), np.maximum(high, values)])
+
+    def _other_inputs(self) -> Iterator[tuple[str, Floats | float, Floats]]:
+        """Each part of `given` but eta, with the way that it follows xi."""
+        for name, own in self.fitted.estimate.coefficients.items():
+            if name == "thresholds":
+                for direction, errors in zip(np.eye(len(own.root)), own.root, strict=True):
+                    yield name, direction, errors[:, None]
+            elif name != "mean" and name in self.columns:
+                yield name, 1.0, own.root.T @ self.columns[name]
+
+
+def over_rows(
+    fitted: Fitted,
+    new: Any,
+    groups: Groups,
+    compute: Callable[[Chunk], Floats],
+    width: int,
+    sides: Collection[str] = (),
+    more: Collection[str] = (),
+    observation: bool = False,
+) -> Floats:
+    """`compute` for each row of the table: shape (3, width, rows), NaN where there is no answer.
+
+    `sides` are the predictors that it reads beside the mean, and `more` any further columns.
+    """
+    design, family, response, estimate = fitted
+    own, average = groups is True, groups == "average"
+    varies = own or (average and observation)  # that comes from some group, drawn afresh
+    sides, sizes = [name for name in sides if name in estimate.coefficients], response.sizes
+    if new is None:
+        rows = design.rows if own else replace(design.rows, codes=[])
+    else:
+        given_sides = [name for name in sides if name in design.sides]
+        rows = design.new_rows(new, own or average, own, given_sides, more)
+        sizes = family.sizes(design, rows) if observation and response.size_columns else None
+        _warn_of_strangers(design, rows)
+    given = given_at(fitted, rows, own, sides)._replace(sizes=1.0 if sizes is None else sizes)
+
+    numbers = 8.0 * width * rows.frame.used.size
+    require_memory(numbers, f"{width:,} values for each row", "Ask for fewer rows or times.")
+    out, estimable = np.empty((3, width, rows.length)), np.ones(rows.length, bool)
+    undefined = {} if new is None else {name: _undefined(fitted, name) for name in ["mean", *sides]}
+    with Progress("Predicting") as progress, np.errstate(all="ignore"):
+        for spread in spreads(design, estimate, rows, varies):
+            progress.step()
+            span, columns = spread.chunk, {"mean": spread.x}
+            columns |= {name: design.side_matrix(name, rows, span) for name in sides}
+            for name, directions in undefined.items():
+                estimable[span] &= _untouched(directions, columns[name])
+            z = design.group_matrix(rows, span) if average else None
+            chunk = Chunk(fitted, rows, given.take(span), spread, columns, z)
+            out[..., span] = compute(chunk)
+            out[1:, :, span][..., _unbounded(chunk)] = np.nan
+    if not estimable.all():
+        out[..., ~estimable] = np.nan
+        warn(
+            f"The prediction is missing in {rows.frame.place(~estimable)}: the fitted data say "
+            "nothing about that combination of predictors, as with an empty cell.",
+            depth=3,
+        )
+    return rows.frame.spread(out)
+
+
+def _undefined(fitted: Fitted, name: str) -> Floats:
+    """The directions of a predictor's coefficients that move no fitted row."""
+    design, null = fitted.design, fitted.estimate.coefficients[name].basis.null
+    if not (null.size and fitted.family.name == "cox"):
+        return null
+    # A Cox model also drops the columns that its baselines absorb, and they predict as zero.
+    chunks = (design.fixed_matrix(design.rows, c) for c in design.chunks(0, design.rows.length))
+    return null[:, np.all([_moves(null, x).max(1) == 0 for x in chunks], axis=0)]
+
+
+def _unbounded(chunk: Chunk) -> Mask:
+    """The rows that an infinite coefficient decides."""
+    coefficients, x = chunk.fitted.estimate.coefficients, chunk.spread.x
+    directions = coefficients["mean"].runaway
+    if (thresholds := coefficients.get("thresholds")) and directions.size:
+        directions = np.hstack([np.vstack([directions, -own]) for own in thresholds.runaway])
+        x = np.vstack([x, np.ones(x.shape[1])])
+    flags = ~_untouched(directions, x)
+    if "zero_inflation" in chunk.columns:  # a chance that falls to 0 does no harm
+        touched = ~_untouched(
+            coefficients["zero_inflation"].runaway, chunk.columns["zero_inflation"]
+        )
+        flags |= touched & (np.asarray(chunk.given.zero_inflation) > 0)
+    return flags
+
+
+def _moves(directions: Floats, x: Floats) -> Mask:
+    return np.asarray(np.abs(directions.T @ x) > 1e-6 * (np.abs(directions.T) @ np.abs(x)))
+
+
+def _untouched(directions: Floats, x: Floats) -> Mask:
+    """The rows whose predictor stays the same along these directions of the coefficients."""
+    return np.asarray(~_moves(directions, x).any(0))
+
+
+def _warn_of_strangers(design: Design, rows: Rows) -> None:
+    """A level that differs from a fitted one only in case or padding is probably that level."""
+    evaluator = design.encoder.evaluator(rows.frame)
+    for grouping, codes in zip(design.groupings, rows.codes, strict=False):
+        if not (codes < 0).any():
+            continue
+        for node, fitted in zip(grouping.levels.variables, grouping.levels.parts, strict=True):
+            new = evaluator.factor(node).without_unused()
+            known = {label.strip().casefold() for label in fitted.labels}
+            unseen = (new.labels[i] for i in np.flatnonzero(new.positions_in(fitted) < 0))
+            if close := [label for label in unseen if label.strip().casefold() in known]:
+                warn(
+                    f"{listing(close)} in {str(node)!r} counts as a new group, though it differs "
+                    "from a fitted one only in case or spaces. Spell them alike if they are one.",
+                    depth=4,
+                )

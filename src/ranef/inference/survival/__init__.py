@@ -1,0 +1,1 @@
+"""Curves, hazards and diagnostics for times to an event."""

@@ -1,0 +1,58 @@
+"""Tables of a survival model's curves and summaries."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ranef.errors import RanefError
+from ranef.families.lifetime import Lifetime
+from ranef.inference.predict import long_table
+from ranef.inference.propagation import COLUMNS, Groups, over_rows
+from ranef.inference.survival import baseline, parametric
+from ranef.likelihood.estimate import Fitted
+from ranef.runtime.arrays import Floats
+
+
+def curve_table(
+    fitted: Fitted, kind: str, new: Any, times: Any, groups: Groups, level: float
+) -> pd.DataFrame:
+    """`kind` names a method of the two classes of curves."""
+    curves, moments = (
+        _curves(fitted, level),
+        read_moments(times, kind in ("hazard", "restricted_mean")),
+    )
+    if not hasattr(curves, kind):
+        raise RanefError(
+            "A Cox model's hazard is zero between events. Ask for cumulative=True, or use a "
+            "parametric family, such as weibull."
+        )
+    method, more = getattr(curves, kind), fitted.design.formula.strata_columns()
+    out = over_rows(
+        fitted, new, groups, lambda c: method(c, moments), moments.size, ["dispersion"], more
+    )
+    return long_table(out, "time", moments.tolist())
+
+
+def median_table(fitted: Fitted, new: Any, groups: Groups, level: float) -> pd.DataFrame:
+    median, more = _curves(fitted, level).median, fitted.design.formula.strata_columns()
+    out = over_rows(fitted, new, groups, median, 1, ["dispersion"], more)
+    return pd.DataFrame(dict(zip(COLUMNS, out[:, 0], strict=True)))
+
+
+def read_moments(times: Any, positive: bool) -> Floats:
+    try:
+        moments = np.array(times, float, ndmin=1)
+    except (TypeError, ValueError):
+        moments = np.empty(0)
+    allowed = (moments > 0 if positive else moments >= 0) & np.isfinite(moments)
+    if moments.ndim > 1 or not (moments.size and allowed.all()):
+        least = "above 0" if positive else "0 or more"
+        raise RanefError(f"The times must be numbers, {least}, such as [10, 26, 52].")
+    return moments
+
+
+def _curves(fitted: Fitted, level: float) -> parametric.Curves | baseline.Curves:
+    if isinstance(fitted.family, Lifetime):
+        return parametric.Curves(fitted.family, level)
+    return baseline.Curves(fitted, level)

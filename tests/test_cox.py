@@ -1,0 +1,128 @@
+"""Cox models, against dense algebra and on awkward data."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from pytest import approx
+from support.cox import random_cohort
+from support.dense import covariance_blocks
+
+import ranef
+
+pytestmark = pytest.mark.filterwarnings("ignore:The (variance|correlation) of")
+LIMITS = ["estimate", "conf_low", "conf_high"]
+
+
+@pytest.fixture
+def rossi():
+    return ranef.datasets.load("rossi")
+
+
+def solved(seed):
+    formula, dense = random_cohort(seed)
+    fit = ranef.fit(formula, dense.data, "cox", weights="w")
+    spectra = map(np.linalg.eigh, covariance_blocks(dense.terms, fit))
+    return fit, dense, [vectors * np.sqrt(sizes.clip(0)) for sizes, vectors in spectra]
+
+
+@pytest.mark.parametrize("seed", range(14))
+def test_random_cohorts_reach_the_optimum(seed):
+    fit, dense, roots = solved(seed)
+    loglik, _, theta, covariance = dense.solve(roots)
+    assert fit.converged
+    assert fit.loglik == approx(loglik, abs=1e-5)
+    assert fit.coefficients()["estimate"].to_numpy() == approx(theta[:2], abs=1e-5)
+    assert fit.vcov().to_numpy() == approx(covariance[:2, :2], rel=1e-4)
+    for side in (-0.01, 0.01):
+        for number, root in enumerate(roots):
+            moved = root + side * np.random.default_rng(number).normal(size=root.shape)
+            assert dense.solve([*roots[:number], moved, *roots[number + 1 :]])[0] < loglik + 1e-7
+
+
+@pytest.mark.parametrize("seed", range(7))
+def test_bands_hold_the_error_of_effects_coefficients_and_baseline(seed):
+    fit, dense, roots = solved(seed)
+    _, both, theta, covariance = dense.solve(roots)
+    eta, row = dense.data["o"].to_numpy() + both @ theta, dense.data.iloc[[3]]
+    horizon = dense.data["time"].quantile(0.8) + 1e-9
+    moments, increments, slopes, noises = [], [], [], []
+    for stratum, time, weight, parts in dense.each_term(eta):
+        if stratum == row["s"].item() and time <= horizon:
+            moments.append(time)
+            increments.append(increment := np.exp(eta[3]) * weight / parts.sum())
+            slopes.append(increment * (both[3] - parts @ both / parts.sum()))
+            noises.append(increment**2 / weight)
+
+    def error(weights):
+        return np.sqrt(weights @ slopes @ covariance @ (weights @ slopes) + weights**2 @ noises)
+
+    total, sides = sum(increments), np.array([0, 1.959964, -1.959964])
+    expected = np.exp(-total * np.exp(sides * error(np.ones(len(moments))) / total))
+    assert fit.survival(row, horizon)[LIMITS].iloc[0].tolist() == approx(expected, rel=1e-4)
+    areas = np.exp(-np.cumsum(increments)) * np.diff(moments, append=horizon) / horizon
+    share = moments[0] / horizon + areas.sum()
+    odds = (
+        share
+        / (1 - share)
+        * np.exp(-sides * error(areas[::-1].cumsum()[::-1]) / share / (1 - share))
+    )
+    found = fit.restricted_mean(row, horizon)[LIMITS].iloc[0].tolist()
+    assert found == approx(horizon * odds / (1 + odds), rel=1e-4)
+
+
+def test_unseen_typical_and_average_curves():
+    kidney = ranef.datasets.load("kidney")
+    fit, new = ranef.fit("Surv(time, status) ~ sex + (1 | id)", kidney, "cox"), {"sex": 2, "id": 99}
+    unseen, typical, average = (fit.survival(new, 300, g).iloc[0] for g in (True, False, "average"))
+    assert unseen["estimate"] == approx(typical["estimate"])
+    assert unseen["conf_low"] < typical["conf_low"] < typical["conf_high"] < unseen["conf_high"]
+    frailties = np.exp(np.random.default_rng(0).normal(0, fit.variances()["sd"][0], 10**6))
+    assert average["estimate"] == approx(np.mean(typical["estimate"] ** frailties), abs=1e-3)
+    assert fit.survival(new, [0, 9999])["estimate"].tolist() == approx([1, np.nan], nan_ok=True)
+
+
+def test_splitting_follow_up_shuffling_and_units_change_nothing(rossi):
+    whole = ranef.fit("Surv(week, arrest) ~ fin + age", rossi, "cox")
+    early = rossi.assign(
+        start=0, arrest=rossi["arrest"] * (rossi["week"] <= 20), week=rossi["week"].clip(upper=20)
+    )
+    parts = pd.concat([early, rossi[rossi["week"] > 20].assign(start=20)]).sample(
+        frac=1, random_state=0
+    )
+    parts = parts.assign(
+        age=1e9 + parts["age"], start=parts["start"] * 0.1, week=parts["week"] / 10
+    )
+    split = ranef.fit("Surv(start, week, arrest) ~ fin + age", parts, "cox")
+    pd.testing.assert_frame_equal(split.coefficients(), whole.coefficients(), rtol=1e-5)
+    assert split.concordance == approx(whole.concordance)
+    found = split.survival({"fin": "no", "age": 1e9 + 20}, 3.0)[LIMITS]
+    pd.testing.assert_frame_equal(
+        found, whole.survival({"fin": "no", "age": 20}, 30)[LIMITS], rtol=1e-5
+    )
+
+
+def test_a_column_that_the_strata_absorb_is_dropped(rossi):
+    with pytest.warns(ranef.RanefWarning, match=r"Dropped 'wexp\[yes\]'.*at risk together"):
+        fit = ranef.fit("Surv(week, arrest) ~ wexp * age + strata(wexp)", rossi, "cox")
+    other = ranef.fit("Surv(week, arrest) ~ age * strata(wexp)", rossi, "cox")
+    assert fit.coefficients()["estimate"].tolist() == approx(other.coefficients()["estimate"])
+    assert fit.anova(2)["statistic"].dropna().tolist() == approx(other.anova(2)["statistic"])
+    pd.testing.assert_frame_equal(fit.survival(rossi.head(), 30), other.survival(rossi.head(), 30))
+
+
+def test_a_covariate_that_orders_the_events_is_named(rossi):
+    with pytest.warns(ranef.RanefWarning, match="no finite estimate for 'week'"):
+        fit = ranef.fit("Surv(week, arrest) ~ week", rossi, "cox")
+    assert fit.coefficients()["p_value"].isna().all()
+    rossi.loc[3, ["age", "arrest"]] = 1e6, 0
+    assert ranef.fit("Surv(week, arrest) ~ age", rossi, "cox").notes == []
+
+
+def test_models_without_coefficients_work(rossi):
+    empty = ranef.fit("Surv(week, arrest) ~ 1", rossi, "cox")
+    assert "114 events (arrest = 1), 318 censored" in str(empty)
+    full = ranef.fit("Surv(week, arrest) ~ fin", rossi, "cox")
+    assert ranef.compare(empty, full)["statistic"][1] == approx(
+        full.overall_tests()["statistic"][0]
+    )
+    assert empty.survival({"any": 0}, 52)["estimate"][0] == approx(318 / 432, abs=1e-3)
