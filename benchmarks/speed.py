@@ -150,7 +150,7 @@ def main():
         table = WORKLOADS[name].table(options.seed, options.scale, options.text)
         for package in options.packages:
             print(
-                f"{name:14}{package:9}{time_elsewhere(package, name, table, options)}", flush=True
+                f"{name:16}{package:10}{time_elsewhere(package, name, table, options)}", flush=True
             )
 
 

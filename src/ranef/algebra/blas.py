@@ -86,14 +86,17 @@ def add_gram(columns: Floats, gram: Floats) -> None:
 def weighted_product(left: Floats, weights: Floats, right: Floats) -> Floats:
     """left diag(weights) right'."""
     (tall, rows), wide = left.shape, len(right)
+    symmetric = left is right
     out, scaled = np.zeros((tall, wide)), np.empty((tall, STRIP))
     for start in range(0, rows, STRIP):
         count, first = min(STRIP, rows - start), np.uint64(start)
         for a in range(tall):
             for row in range(np.uint64(count)):
                 scaled[a, row] = weights[first + row] * left[a, first + row]
-            for b in range(wide if out.size <= 400 else 0):  # too thin for BLAS
+            for b in range(a * symmetric, wide if out.size <= 400 else 0):  # too thin for BLAS
                 out[a, b] += _dot(scaled[a], right[b, start:], count)
+                if symmetric:
+                    out[b, a] = out[a, b]
         if out.size > 400:
             dgemm(
                 (T, N, wide, tall, count, 1.0, (right, start), rows, scaled, STRIP, 1.0, out, wide)

@@ -4,9 +4,11 @@ A slot is a distinct event time of one stratum. Each stratum's slots come in ord
 opening slot with no events. A row is at risk in the slots after its start, up to its stop.
 """
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
 
 from ranef.runtime.arrays import Codes, Floats, Indices, Integers, Mask
 from ranef.runtime.jit import kernel
@@ -27,19 +29,25 @@ class RiskSets(NamedTuple):
 
     @classmethod
     def of(cls, entry: Floats | None, exit: Floats, events: Mask, strata: Codes | None) -> Self:
-        rows = exit.size
-        strata = np.zeros(rows, np.int32) if strata is None else strata
         moments = exit if entry is None else np.concatenate([exit, entry])
-        passed, counts = np.zeros(2 * rows, np.uint32), np.zeros(strata.max() + 1, np.int64)
-        tolerance = TIED * float(moments.max())
-        _count_slots(moments, moments.argsort(), tolerance, events, strata, passed, counts)
-        openings = np.concatenate([[0], np.cumsum(counts + 1)])
-        stops, starts = passed.reshape(2, rows) + openings.astype(np.uint32)[strata]
+        ranks, values = _ranks(moments, TIED * float(moments.max()))
+        owners = np.zeros(values.size, np.int64)
+        strata = strata if strata is not None and strata.any() else None
+        if strata is not None:
+            ranks, keys = _ranks(np.resize(strata, ranks.size) * np.int64(values.size) + ranks, 0)
+            owners, values = keys // values.size, values[keys % values.size]
+        deaths = np.bincount(np.compress(events, ranks[: exit.size]), minlength=values.size)
+        used = np.flatnonzero(deaths)
+        slots = (np.cumsum(deaths > 0) + owners).astype(np.uint32)
+        openings = np.r_[0, np.cumsum(np.bincount(owners[used], minlength=owners[-1] + 1) + 1)]
+        stops = slots.take(ranks[: exit.size])
         if entry is not None:  # follow-up that is shorter than the rounding still holds its event
-            starts = np.minimum(starts, stops - events)
-        own, times = stops[events], np.full(openings[-1], -np.inf)
-        times[own] = exit[events]
-        return cls(starts, stops, events, np.bincount(own, minlength=times.size), times, openings)
+            starts = np.minimum(slots.take(ranks[exit.size :]), stops - events)
+        else:
+            starts = np.zeros(stops.size, np.uint32) if strata is None else openings.astype(np.uint32)[strata]
+        counts, times = np.zeros(openings[-1], np.int64), np.full(openings[-1], -np.inf)
+        counts[slots[used]], times[slots[used]] = deaths[used], values[used]
+        return cls(starts, stops, events, counts, times, openings)
 
     def timeline(self) -> "Timeline":
         slots = np.concatenate([self.stops, self.starts])
@@ -55,31 +63,16 @@ class Timeline(NamedTuple):
     """Slot t has items[bounds[t]:bounds[t + 1]]."""
 
 
-@kernel
-def _count_slots(
-    moments: Floats,
-    order: Integers,
-    tolerance: float,
-    events: Mask,
-    strata: Codes,
-    passed: Indices,
-    counts: Integers,
-) -> None:
-    """For each exit and entry, how many of its stratum's event times have passed by then."""
-    latest, first = np.zeros(counts.size, np.int64), 0
-    while first < order.size:
-        last = first + 1
-        while last < order.size and moments[order[last]] - moments[order[first]] <= tolerance:
-            last += 1
-        for place in range(first, last):
-            row = order[place]
-            if row < events.size and events[row] and latest[strata[row]] != last:
-                latest[strata[row]] = last
-                counts[strata[row]] += 1
-        for place in range(first, last):
-            item = order[place]
-            passed[item] = counts[strata[item if item < events.size else item - events.size]]
-        first = last
+def _ranks(values: NDArray[Any], tolerance: float) -> tuple[Codes, NDArray[Any]]:
+    """Each value's place among the distinct ones, and those in order."""
+    sample, codes = values[:: values.size // 20_000 + 1], None
+    if (seen := pd.unique(sample).size) < sample.size / 2:  # hashing pays where values repeat
+        codes, values = pd.factorize(values, size_hint=4 * seen)
+    order, places = values.argsort(), np.empty(values.size, np.int32)
+    ordered = values[order]
+    rises = np.concatenate([[True], np.diff(ordered) > tolerance])
+    places[order] = rises.cumsum() - 1
+    return places if codes is None else places.take(codes), ordered[rises]
 
 
 @kernel

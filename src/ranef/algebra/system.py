@@ -16,7 +16,7 @@ from ranef.runtime.arrays import Floats
 from ranef.runtime.jit import helper, kernel
 
 
-@helper
+@kernel
 def factorise(pattern: Pattern, entries: Floats, factor: Floats) -> float:
     """Write L over the zeros of `factor`. Returns log|A + I|, or NaN if it is not positive."""
     head, size, _, slots, starts, rows, row_starts, row_places, row_stops, heavy = pattern

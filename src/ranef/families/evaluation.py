@@ -39,7 +39,7 @@ class Rowwise(NamedTuple):
 @cache
 def routine(family: Family, order: int) -> int:
     """`order` is 1 for scores alone, or 3."""
-    name = f"{type(family).__name__}_{family.link.name}_{order}"
+    name = "_".join([type(family).__name__, family.link.name, *family.absent, str(order)])
     constants = {"_DENSITY": family.density(), "_COUNT": len(family.predictors), "_ORDER": order}
     return routine_address(specialise(_run_tile, name, **constants))
 

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -85,6 +85,8 @@ class Given(NamedTuple):
 @dataclass(frozen=True)
 class Family(ABC):
     link: Link
+    absent: tuple[str, ...] = ()
+    """Kinds of row that `density` need not provide for."""
 
     name: ClassVar[str]
     title: ClassVar[str]
@@ -129,6 +131,10 @@ class Family(ABC):
     def sizes(self, design: Design, rows: Rows) -> Floats | None:
         """`Response.sizes` for new rows, which have the size columns."""
         return rows.weights
+
+    def suited(self, response: Response) -> Self:
+        """The family with what this response lacks as `absent`."""
+        return self
 
     @abstractmethod
     def density(self) -> Density:

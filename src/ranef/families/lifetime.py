@@ -5,7 +5,8 @@ Censoring and delayed entry are written here, once for all of them.
 
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import ClassVar
+from dataclasses import replace
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -61,9 +62,15 @@ class Lifetime(Family):
         responses.refuse(design, design.formula.response, upper, upper == 0, rule, remedy)
         return response
 
+    def suited(self, response: Response) -> Self:
+        times = response.lifetimes
+        lacks = {"entries": times.entry is None, "intervals": (times.exact | times.censored).all()}
+        return replace(self, absent=tuple(kind for kind in lacks if lacks[kind]))
+
     def density(self) -> Density:
         link, latent_density = self.latent.jets, self.latent_density()
         has_shape = self.scale_name is not None
+        entries, intervals = (kind not in self.absent for kind in ("entries", "intervals"))
 
         @scalar
         def lifetime(row: Row, eta: Jet, second: Jet, _: Jet) -> Jet:
@@ -75,8 +82,12 @@ class Lifetime(Family):
                 own = latent_density(lower) + log_shape
             else:
                 below, above = link(lower), link(shape * (log_upper - eta))
-                own = log_between(below, above, log_lower == -OPEN, log_upper == OPEN)
-            return own - link(shape * (log_entry - eta)).log_rest if log_entry > -OPEN else own
+                own = log_between(
+                    below, above, log_lower == -OPEN, log_upper == OPEN or not intervals
+                )
+            if entries and log_entry > -OPEN:
+                return own - link(shape * (log_entry - eta)).log_rest
+            return own
 
         return lifetime
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from ranef.algebra import levelwise, system
 from ranef.algebra.blas import N, T, inverse_cholesky, product
-from ranef.algebra.cone import Cone, to_matrix
+from ranef.algebra.cone import Cone, to_matrix, unrooted
 from ranef.algebra.levelwise import Tables
 from ranef.algebra.pattern import Pattern
 from ranef.runtime.arrays import Floats
@@ -59,3 +59,14 @@ def average_information(
     system.solve_backward(pattern, factor, solved)
     levelwise.transform(tables, unroot, T, directions, spherical)
     return product(spherical, T, solved, N), spherical
+
+
+@kernel
+def moments_of(
+    tables: Tables, cone: Cone, unroot: Floats, entries: Floats, inverse: Floats, modes: Floats
+) -> tuple[Floats, Floats]:
+    """The fields of `Moments`, from the entries of the system and of its inverse."""
+    squares, traces = np.zeros(unroot.shape), np.zeros(unroot.shape)
+    levelwise.add_product_sums(tables, entries, inverse, traces)
+    levelwise.add_level_products(tables, 1.0, modes, modes, squares)
+    return unrooted(cone, unroot, traces), unrooted(cone, unroot, squares)

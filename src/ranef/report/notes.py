@@ -171,7 +171,7 @@ def _certain_rows(fitted: Fitted) -> str:
         ends = {response.categories[k]: f"is always {response.labels[k]!r}" for k in (0, -1)}
     vague = f"the predictors give {outcome} for certain in some rows"
     if response.times is not None:
-        values, ends = 1.0 - response.times.censored, {0.0: "has no events"}
+        values, ends = np.where(response.times.censored, 0.0, 1.0), {0.0: "has no events"}
         vague = "the predictors tell for certain which rows have their events first"
     infinite = estimate.coefficients["mean"].infinite
     terms = (term for term in design.fixed.terms if infinite[term.span].any())

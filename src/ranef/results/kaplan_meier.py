@@ -27,13 +27,12 @@ class KaplanMeier:
     def __init__(self, design: Design, groups: Levels | None) -> None:
         response = read_times(design, intervals=False)
         self._design, self._times, rows = design, response.lifetimes, design.rows.length
-        self._weights = np.ones(rows) if response.weights is None else response.weights.copy()
         self._labels, self._codes = ["all"], np.zeros(rows, np.int32)
         if groups is not None:
             order, self._labels = groups.listed
             self._codes = np.argsort(order).astype(np.int32)[groups.codes]
         self._sets = self._risk_sets(self._codes)
-        self._limit = kaplan_meier.product_limit(self._sets, self._weights)
+        self._limit = kaplan_meier.product_limit(self._sets, response.weights)
 
     @property
     def nobs(self) -> int:
@@ -125,6 +124,11 @@ class KaplanMeier:
         """Each one's label, slots and longest follow-up."""
         spans = map(slice, self._sets.openings, self._sets.openings[1:])
         return zip(self._labels, spans, self._last_times.tolist(), strict=True)
+
+    @property
+    def _weights(self) -> Floats:
+        given = self._design.rows.weights
+        return np.ones(self.nobs) if given is None else given
 
     @cached_property
     def _last_times(self) -> Floats:

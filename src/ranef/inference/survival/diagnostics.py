@@ -116,7 +116,7 @@ def _time_scale(fitted: Fitted, partial: Partial, transform: str) -> Floats:
         ordered = np.sort(times.lower)
         return (ordered.searchsorted(moments) + ordered.searchsorted(moments, "right")) / 2
     sets = RiskSets.of(times.entry, times.lower, times.exact, None)
-    surviving = product_limit(sets, np.ones(times.lower.size)).surviving
+    surviving = product_limit(sets, None).surviving
     return np.asarray(1 - surviving[sets.times.searchsorted(moments * (1 - 1e-12)) - 1])
 
 

@@ -33,8 +33,9 @@ class ProductLimit(NamedTuple):
             return np.array([self.surviving, np.exp(logs * factor), np.exp(logs / factor)])
 
 
-def product_limit(sets: RiskSets, weights: Floats) -> ProductLimit:
-    at_risk, events = risk_sums(sets, weights, np.ones((1, weights.size)))[:, 0]
+def product_limit(sets: RiskSets, weights: Floats | None) -> ProductLimit:
+    ones = np.ones((1, sets.stops.size))
+    at_risk, events = risk_sums(sets, ones[0] if weights is None else weights, ones)[:, 0]
     return ProductLimit(at_risk, events, *_multiply(sets.deaths, at_risk, events))
 
 

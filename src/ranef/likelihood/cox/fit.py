@@ -3,21 +3,16 @@
 import numpy as np
 
 from ranef.algebra.basis import Basis
+from ranef.algebra.blas import T
 from ranef.algebra.cone import roots, to_matrix, to_point
-from ranef.algebra.dense import cholesky, combine, eigen, invert_lower, solve, times
-from ranef.algebra.pattern import Pattern
+from ranef.algebra.dense import cholesky, combine, eigen, invert_lower, made_positive, solve, times
+from ranef.algebra.pattern import Pattern, find_pattern
 from ranef.design.design import Design
 from ranef.errors import DataError, RanefError
 from ranef.families.family import Response
+from ranef.likelihood.cox.mode import EXACT, Mode, Problem, expected_mode, find_mode
 from ranef.likelihood.cox.partial import Cohort, Partial
-from ranef.likelihood.cox.penalised import (
-    EXACT,
-    Hessian,
-    Penalised,
-    Problem,
-    expected_mode,
-    find_mode,
-)
+from ranef.likelihood.cox.penalised import Dense, Sparse
 from ranef.likelihood.estimate import Coefficients, Estimate, Optimum, covariance_in
 from ranef.likelihood.identifiability import check_identifiable
 from ranef.likelihood.optimise import minimise
@@ -26,7 +21,9 @@ from ranef.runtime.arrays import Floats
 from ranef.runtime.memory import require_memory
 from ranef.runtime.progress import Progress
 
-START, TOLERANCE = 0.2, 1e-7
+START = 0.2
+MANY_EFFECTS = 200
+"""From here the exact log-determinant is dear, so the sparse one leads the search to its end."""
 UNINFORMED = 1e-10
 """The information, over that of a column which varies within every risk set."""
 
@@ -42,12 +39,22 @@ def fit_cox(design: Design, response: Response, points: int | None) -> Estimate:
             mode := find_mode(problem, roots(cone, point)[1], theta, 1e-3 if cone.size else EXACT)
         ) is None:
             raise DataError("The offset is too large to compute with. It is on the log scale.")
-        state, converged = Penalised(problem, point, mode), True
-        if cone.size:
-            _check_groups(design, state)
-            state, converged, _, target = minimise(cone, state, TOLERANCE, progress)
-            state = state.moved(to_point(cone, to_matrix(cone, target)), 0.0) or state
+        state, converged = _search(design, point, mode) if cone.size else (Dense(point, mode), True)
     return _estimate(state, *bases, converged, tangled)
+
+
+def _search(design: Design, point: Floats, mode: Mode) -> tuple[Dense, bool]:
+    problem = mode.expansion.problem
+    cone, many = problem.cone, problem.layout.size > MANY_EFFECTS
+    if many:
+        rough, _, _, target = minimise(cone, Sparse(point, mode), 0.01, problem.progress)
+        rough = rough.moved(target, 0.0) or rough
+        point, mode = rough.point, rough.mode
+    _check_groups(design, state := Dense(point, mode))
+    state, converged, _, target = minimise(cone, state, 2e-5 if many else 1e-7, problem.progress)
+    if not many or state.mode.decrement > 1e-8:
+        state = state.moved(target, 0.0) or state
+    return state, converged
 
 
 def restore_cox(design: Design, response: Response, optimum: Optimum) -> Estimate | None:
@@ -64,12 +71,10 @@ def restore_cox(design: Design, response: Response, optimum: Optimum) -> Estimat
         near = Partial(
             problem.cohort, problem.offset + combine(beta, problem.x) + optimum.group_part
         )
-        theta = expected_mode(problem, root, beta, near, Hessian.at(problem, near))
+        theta = expected_mode(problem, root, beta, near, 1e-13)
         if (mode := find_mode(problem, root, theta, np.inf)) is None:
             return None
-    return _estimate(
-        Penalised(problem, point, mode), basis, group_basis, optimum.converged, tangled
-    )
+    return _estimate(Dense(point, mode), basis, group_basis, optimum.converged, tangled)
 
 
 def _prepare(
@@ -77,7 +82,7 @@ def _prepare(
 ) -> tuple[Problem, tuple[Basis, Floats], list[str]]:
     products = cross_products(design, None, None)
     require_memory(
-        14.0 * products.layout.size**2,
+        10.0 * products.layout.size**2,
         f"the matrix that links a Cox model's {products.layout.size:,} group effects",
         "Use a parametric family such as weibull, which needs none, or strata().",
     )
@@ -88,7 +93,9 @@ def _prepare(
     floor = UNINFORMED * cohort.event_weights.mean()
     basis, turn = _informed(products.fixed_basis, information, floor)
     arrays = cohort, times(turn.T, x[1:]), offset
-    problem = Problem(*arrays, products.layout, products.cone, incidence, progress)
+    problem = Problem(
+        *arrays, products.layout, products.cone, find_pattern(products.layout), incidence, progress
+    )
     return problem, (basis, products.group_basis), tangled
 
 
@@ -118,8 +125,8 @@ def _informed(basis: Basis, information: Floats, floor: float) -> tuple[Basis, F
     return Basis(transform, kept, all_null[:, ~kept]), turn[:, useful]
 
 
-def _check_groups(design: Design, state: Penalised) -> None:
-    told = state.mode.hessian.groups.diagonal()
+def _check_groups(design: Design, state: Dense) -> None:
+    told = state.information.diagonal()
     for grouping, group in zip(design.groupings, state.problem.layout.groups, strict=True):
         least = told[group.effects].reshape(group.width, -1).sum(1).min()
         if least < 1e-8 * state.problem.cohort.event_weights.sum():
@@ -130,16 +137,20 @@ def _check_groups(design: Design, state: Penalised) -> None:
 
 
 def _estimate(
-    state: Penalised, basis: Basis, group_basis: Floats, converged: bool, tangled: list[str]
+    state: Dense, basis: Basis, group_basis: Floats, converged: bool, tangled: list[str]
 ) -> Estimate:
-    problem, (theta, partial, _, system, step, decrement) = state.problem, state.mode
+    problem, partial, (theta, expansion, step, decrement) = state.problem, state.partial, state.mode
     size, tables = problem.layout.size, problem.layout.tables
+    mixed = problem.totals(partial.times(problem.x)) if size else np.empty((0, len(problem.x)))
+    mixed = problem.each_level(state.root, T, mixed)
+    slopes = times(state.inverse, mixed)
+    information = made_positive(expansion.information - times(mixed.T, slopes))
     to_user = basis.transform[:, 1:].copy()
     to_user[0] = 0.0  # the baseline has taken over the intercept
-    errors = invert_lower(system.factor[size:, size:]).T
+    errors = invert_lower(cholesky(information)).T
     runaway = np.empty((len(errors), 0))
     if np.ptp(combine(step[size:], problem.x)) > 0.1:
-        told, axes = eigen(system.factor[size:, size:] @ system.factor[size:, size:].T)
+        told, axes = eigen(information)
         runaway = axes[:, told <= max(1e-6, told[0])]
     runaway = to_user @ runaway
     runaway[np.abs(runaway) < 1e-6 * np.linalg.norm(to_user, axis=1)[:, None]] = 0.0
@@ -147,7 +158,6 @@ def _estimate(
     group_part = partial.eta - problem.offset - combine(theta[size:], problem.x)
     converged = converged and bool(decrement < 1e-5 or runaway.size)
     covariance = to_matrix(problem.cone, state.point)
-    pulls = times(state.factor, system.factor[size:, :size].T @ errors)  # Lambda' Z'HX errors
     return Estimate(
         method="ML",
         loglik=-state.value / 2,
@@ -160,8 +170,8 @@ def _estimate(
         root=group_basis @ state.root * ~degenerate,
         covariance_slopes=None,
         degenerate=degenerate,
-        modes=state.modes[:, 0],
-        coupling=times(state.inverse, pulls),
+        modes=(theta + step)[:size],
+        coupling=times(slopes, errors),
         pattern=Pattern.dense(size),
         factor=state.factor.ravel("F"),
         inverse=state.inverse[tables.rows, tables.columns],

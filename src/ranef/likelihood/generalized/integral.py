@@ -33,10 +33,19 @@ class Integral(NamedTuple):
     """Lambda' times the derivative in Lambda, less by_modes u', summed over levels."""
 
 
-def laplace(mode: Mode, inverse: Floats, squares: Floats) -> Integral:
-    """`squares` sums u u' - step step' over levels. The decrement makes up for the step."""
-    scores = mode.expansion.derivatives[0]
-    return Integral(mode.value + mode.decrement, scores, -2 * mode.residual, inverse, -2 * squares)
+def laplace(tables: Tables, root: Floats, mode: Mode, inverse: Floats) -> Integral:
+    """The decrement makes up for the step that was not taken."""
+    by_root, scores = np.zeros(root.shape), mode.expansion.derivatives[0]
+    _add_squares(tables, mode.modes, mode.step, by_root)
+    return Integral(mode.value + mode.decrement, scores, -2 * mode.residual, inverse, by_root)
+
+
+@kernel
+def _add_squares(tables: Tables, modes: Floats, step: Floats, out: Floats) -> None:
+    """The level sums of 2 (step step' - u u'), where u = modes - step."""
+    levelwise.add_level_products(tables, -2.0, modes, modes, out)
+    levelwise.add_level_products(tables, 2.0, modes, step, out)
+    levelwise.add_level_products(tables, 2.0, step, modes, out)
 
 
 def gauss_hermite(

@@ -17,7 +17,7 @@ from ranef.families.evaluation import evaluate
 from ranef.likelihood.generalized.integral import Integral, gauss_hermite, laplace
 from ranef.likelihood.generalized.mode import EPSILON, Expansion, Mode, find_mode
 from ranef.likelihood.generalized.model import Model
-from ranef.likelihood.information import Moments, average_information
+from ranef.likelihood.information import Moments, average_information, moments_of
 from ranef.runtime.arrays import Floats
 from ranef.runtime.jit import kernel
 from ranef.runtime.threads import interruptibly
@@ -117,6 +117,8 @@ class Marginal:
         """The second derivatives of the log densities in u and the free parameters."""
         model, bends = self.model, self.mode.expansion.derivatives[1]
         mixed, out = np.zeros((2, model.layout.size, model.free_count))
+        if not mixed.size:
+            return np.asarray(out)
         for weights, (_, columns, span) in zip(bends, model.predictors, strict=True):
             mixed[:, span] += rowwise.weighted_totals(model.incidence, weights, columns)
         levelwise.transform(model.layout.tables, self.root, T, mixed, out)
@@ -158,12 +160,11 @@ def marginal(
         return None
     room = np.zeros(mode.factor.size)
     inverse = interruptibly(room.size, system.invert, model.pattern, mode.factor, room)
-    effects = mode.modes, mode.step
-    squares, expected, observed = _moments(tables, cone, unroot, mode.entries, inverse, *effects)
+    moments = Moments(*moments_of(tables, cone, unroot, mode.entries, inverse, mode.modes))
     if points > 1:
         integral = gauss_hermite(model, points, root, fixed, mode, inverse)
     else:
-        integral = laplace(mode, inverse, squares)
+        integral = laplace(tables, root, mode, inverse)
     if integral is None:
         return None
     gradient, by_rows = np.zeros(point.size), fixed  # no longer needed
@@ -174,28 +175,8 @@ def marginal(
         gradient[cone.size :][span] += project(columns, own)
     if not math.isfinite(value + gradient.dot(gradient)):
         return None
-    found = variances, root, unroot, mode, inverse, Moments(expected, observed)
+    found = variances, root, unroot, mode, inverse, moments
     return Marginal(model, points, point, value, gradient, *found)
-
-
-@kernel
-def _moments(
-    tables: Tables,
-    cone: Cone,
-    unroot: Floats,
-    entries: Floats,
-    inverse: Floats,
-    modes: Floats,
-    step: Floats,
-) -> tuple[Floats, Floats, Floats]:
-    """The level sums that `laplace` takes, and the expected and observed ones of w w'."""
-    squares, traces = np.zeros(unroot.shape), np.zeros(unroot.shape)
-    levelwise.add_product_sums(tables, entries, inverse, traces)
-    levelwise.add_level_products(tables, 1.0, modes, modes, squares)
-    observed = unrooted(cone, unroot, squares)
-    levelwise.add_level_products(tables, -1.0, modes, step, squares)
-    levelwise.add_level_products(tables, -1.0, step, modes, squares)
-    return squares, unrooted(cone, unroot, traces), observed
 
 
 @kernel

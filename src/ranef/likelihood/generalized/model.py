@@ -105,7 +105,7 @@ class Units(NamedTuple):
 def build_model(
     design: Design, family: Family, response: Response, products: Products
 ) -> tuple[Model, Units]:
-    x, incidence = standard_columns(design, products)
+    (x, incidence), family = standard_columns(design, products), family.suited(response)
     bases = {"mean": products.fixed_basis}
     ordinal = family.ordered
     predictors = [Predictor("mean", x[ordinal:], slice(0, len(x) - ordinal))]
