@@ -44,7 +44,11 @@ class RiskSets(NamedTuple):
         if entry is not None:  # follow-up that is shorter than the rounding still holds its event
             starts = np.minimum(slots.take(ranks[exit.size :]), stops - events)
         else:
-            starts = np.zeros(stops.size, np.uint32) if strata is None else openings.astype(np.uint32)[strata]
+            starts = (
+                np.zeros(stops.size, np.uint32)
+                if strata is None
+                else openings.astype(np.uint32)[strata]
+            )
         counts, times = np.zeros(openings[-1], np.int64), np.full(openings[-1], -np.inf)
         counts[slots[used]], times[slots[used]] = deaths[used], values[used]
         return cls(starts, stops, events, counts, times, openings)

@@ -17,10 +17,10 @@ class Shares(NamedTuple):
 
 def variance_shares(fitted: Fitted) -> Shares:
     """The residual's is taken at the overall mean. An offset counts for nothing."""
-    design, family, _, estimate = fitted
+    design, family, response, estimate = fitted
     given, between = fitted_given(fitted, own=False), group_variance(design, estimate, design.rows)
     fixed = given.eta if design.rows.offset is None else given.eta - design.rows.offset
-    if family.link.name in ("identity", "inverse") or family.ordered:
+    if family.link.name in ("identity", "inverse") or family.ordered or response.times:
         middle = given.eta.mean()
     else:
         means = averaged(lambda at: family.link.inverse(at.eta), given, between)

@@ -72,7 +72,12 @@ def _remarks(fitted: Fitted) -> Iterator[str]:
 
 
 def _why(fitted: Fitted) -> str:
-    design, _, _, estimate = fitted
+    design, _, response, estimate = fitted
+    if response.times and any(2 * len(g.levels) > design.rows.length for g in design.groupings):
+        return (
+            "Most groups have one row, so their variance is hard to tell from the shape. Drop "
+            "that group term, or use the cox or exponential family."
+        )
     if estimate.optimum.quadrature > 1:
         return f"Quadrature does not settle, because groups differ so widely; {BAYES} needs none."
     if "zero_inflation" in design.sides and len(design.groupings) > 1:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -50,6 +51,20 @@ class KaplanMeier:
         names = ["group", "time", "at_risk", "events", *COLUMNS]
         return pd.DataFrame(dict(zip(names, columns, strict=True)), copy=False)
 
+    def survival(self, times: Any, level: float = 0.95) -> pd.DataFrame:
+        """Each curve at these times. Missing after its longest follow-up, unless it is at 0."""
+        band, moments, tables = self._limit.band(level), read_moments(times, positive=False), []
+        band[:, self._sets.deaths == 0] = 1.0
+        for label, span, last in self._groups():
+            found = band[:, span][:, self._sets.times[span].searchsorted(moments, "right") - 1]
+            found[:, (moments > last) & (found[0] > 0)] = np.nan
+            tables.append(
+                pd.DataFrame(
+                    {"group": label, "time": moments, **dict(zip(COLUMNS, found, strict=True))}
+                )
+            )
+        return pd.concat(tables, ignore_index=True)
+
     def medians(self, level: float = 0.95) -> pd.DataFrame:
         """Where each curve and its band reach one half. Missing if they never do."""
         band, times = self._limit.band(level), self._sets.times
@@ -59,12 +74,12 @@ class KaplanMeier:
         ]
         return pd.DataFrame(rows, columns=["group", *COLUMNS])
 
-    def restricted_mean(self, horizon: float, level: float = 0.95) -> pd.DataFrame:
-        """The mean time survived up to the horizon. Missing if a curve ends before it, above 0."""
+    def restricted_mean(self, times: Any, level: float = 0.95) -> pd.DataFrame:
+        """The mean time survived up to each time. Missing if a curve ends before it, above 0."""
         rows = []
         for label, span, last in self._groups():
             own = kaplan_meier.ProductLimit(*(values[span] for values in self._limit))
-            for moment in read_moments(horizon, positive=True).tolist():
+            for moment in read_moments(times, positive=True).tolist():
                 found = kaplan_meier.restricted_mean(self._sets.times[span], own, moment, level)
                 known = moment <= last or own.surviving[-1] == 0
                 rows.append((label, moment, *(found if known else [math.nan] * 3)))

@@ -62,8 +62,8 @@ class Curves:
 
         def share(given: Given) -> Floats:
             failed = family.cdf(horizon, given)
-            quantiles = (np.minimum(family.quantile(p * failed, given), horizon) for p in _SHARES)
-            early = sum(weight * time for weight, time in zip(_WEIGHTS, quantiles, strict=True))
+            quantiles = family.quantile(np.multiply.outer(_SHARES, failed), given)
+            early = np.tensordot(_WEIGHTS, np.minimum(quantiles, horizon), 1)
             return np.asarray(1 - failed + failed * early / horizon)
 
         shares = chunk.delta(lambda *both: _mixed(share, *both), LINKS["logit"], self._level)

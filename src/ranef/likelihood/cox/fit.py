@@ -31,7 +31,7 @@ UNINFORMED = 1e-10
 def fit_cox(design: Design, response: Response, points: int | None) -> Estimate:
     if (points or 1) > 1:
         raise RanefError("A Cox model has no quadrature. Leave the option out.")
-    with Progress("Fitting") as progress:
+    with Progress("Fitting") as progress, np.errstate(all="ignore"):
         problem, bases, tangled = _prepare(design, response, progress)
         cone, theta = problem.cone, np.zeros(problem.layout.size + len(problem.x))
         point = to_point(cone, START * np.eye(cone.order))

@@ -5,6 +5,7 @@ import numpy as np
 from ranef.design.design import Design
 from ranef.errors import DataError
 from ranef.families.family import Family, Response
+from ranef.families.lifetime import Lifetime
 from ranef.likelihood.generalized.marginal import Marginal
 
 SMALLEST_SPREAD = 1e-6
@@ -41,6 +42,8 @@ def check_not_exact(design: Design, state: Marginal) -> None:
     if family.scale_name == "sigma":  # relative to the means, and to weights in any unit
         means = family.link.inverse(eta) ** 2 * state.model.rowwise.data[1]
         dispersion = np.log(means.mean()) - 2 * dispersion
+    if isinstance(family, Lifetime):  # its shape is one over an sd, not a variance
+        dispersion = 2 * dispersion
     if (exact := dispersion > -2 * np.log(SMALLEST_SPREAD)).any():
         raise DataError(
             f"The model gives {str(design.formula.response)!r} almost exactly in "

@@ -47,7 +47,7 @@ def fit_generalized(
     _check_points(design, points or 1)
     check_estimable(design, family, response)
     model, units, tangled = _prepare(design, family, response)
-    with Progress("Fitting") as progress:
+    with Progress("Fitting") as progress, np.errstate(all="ignore"):
         start, found = first_state(model, response), 0.0
         check_not_exact(design, start)
         solution = _solve(start, (points or 1) if design.groupings else 1, progress)
