@@ -46,7 +46,9 @@ def test_bands_hold_the_error_of_effects_coefficients_and_baseline(seed):
     eta, row = dense.data["o"].to_numpy() + both @ theta, dense.data.iloc[[3]]
     horizon = dense.data["time"].quantile(0.8) + 1e-9
     moments, increments, slopes, noises = [], [], [], []
-    for stratum, time, weight, parts in dense.each_term(eta):
+    z = both[:, 2:] - both[:, 2:].mean(0)
+    spreads = np.sum(z @ np.linalg.inv(np.linalg.inv(covariance)[2:, 2:]) * z, axis=1)
+    for stratum, time, weight, parts in dense.each_term(eta + spreads / 2):
         if stratum == row["s"].item() and time <= horizon:
             moments.append(time)
             increments.append(increment := np.exp(eta[3]) * weight / parts.sum())
@@ -126,3 +128,55 @@ def test_models_without_coefficients_work(rossi):
         full.overall_tests()["statistic"][0]
     )
     assert empty.survival({"any": 0}, 52)["estimate"][0] == approx(318 / 432, abs=1e-3)
+
+
+def test_the_population_curve_of_small_groups_follows_kaplan_meier():
+    random, g = np.random.default_rng(0), np.arange(400).repeat(2)
+    time = random.exponential(np.exp(-random.normal(size=400))[g])
+    data = pd.DataFrame({"g": g, "time": time.clip(max=2), "event": time < 2})
+    fit = ranef.fit("Surv(time, event) ~ 1 + (1 | g)", data, "cox")
+    plain = ranef.kaplan_meier("Surv(time, event) ~ 1", data).survival([0.3, 0.7, 1.5])
+    assert fit.survival({}, plain["time"], "average")["estimate"].tolist() == approx(
+        plain["estimate"], abs=0.015
+    )
+
+
+def test_many_effects_reach_the_optimum_of_the_exact_determinant(monkeypatch):
+    formula, dense = random_cohort(1)
+    exact = ranef.fit(formula, dense.data, "cox")
+    monkeypatch.setattr("ranef.likelihood.cox.fit.MANY_EFFECTS", 0)
+    assert ranef.fit(formula, dense.data, "cox").loglik == approx(exact.loglik, abs=2e-5)
+
+
+def test_strata_in_an_interaction_stratify(rossi):
+    formulas = ["fin:strata(race)", "fin * strata(race)"]
+    own, differences = (
+        ranef.fit(f"Surv(week, arrest) ~ {terms}", rossi, "cox") for terms in formulas
+    )
+    apart = [
+        ranef.fit("Surv(week, arrest) ~ fin", part, "cox") for _, part in rossi.groupby("race")
+    ]
+    assert [own.loglik, differences.loglik] == approx([sum(fit.loglik for fit in apart)] * 2)
+    assert own.coefficients()["estimate"].tolist() == approx(
+        [f.coefficients()["estimate"][0] for f in apart], abs=1e-5
+    )
+
+
+def test_a_baseline_level_without_events_leaves_the_others_their_bands(rossi):
+    rossi["arrest"] *= rossi["fin"] == "yes"
+    with pytest.warns(ranef.RanefWarning, match="no events where fin is 'no'"):
+        fit = ranef.fit("Surv(week, arrest) ~ fin + age", rossi, "cox")
+    rest = ranef.fit("Surv(week, arrest) ~ age", rossi[rossi["fin"] == "yes"], "cox")
+    found = fit.survival({"fin": ["no", "yes"], "age": 25}, 30)[LIMITS].to_numpy()
+    assert np.isnan(found[0, 1:]).all()
+    assert found[1] == approx(rest.survival({"age": 25}, 30)[LIMITS].to_numpy()[0], rel=1e-4)
+
+
+@pytest.mark.parametrize("drift", [-8, 8])
+def test_a_covariate_may_drift_with_time(rossi, drift):
+    stretches = pd.concat(rossi[rossi["week"] > start].assign(start=start) for start in range(52))
+    stretches["arrest"] *= stretches["week"] == stretches["start"] + 1
+    stretches["prio"] += drift * stretches["start"] * 2
+    fit = ranef.fit("Surv(start, start + 1, arrest) ~ prio", stretches, "cox")
+    plain = ranef.fit("Surv(week, arrest) ~ prio", rossi, "cox")
+    pd.testing.assert_frame_equal(fit.coefficients(), plain.coefficients(), rtol=1e-4)

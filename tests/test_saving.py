@@ -85,16 +85,20 @@ def test_a_fit_can_cross_to_another_process(mixture, options):
     )
 
 
-@pytest.mark.parametrize("version", range(1, VERSION + 1))
-def test_every_format_version_opens(version):
+@pytest.mark.parametrize(
+    "name",
+    [f"version{n}" for n in range(1, VERSION + 1)]
+    + [f"version2-{kind}" for kind in ("cox", "dispersion", "interval", "ordinal")],
+)
+def test_every_format_version_opens(name):
     """Each fixture stands beside the answers that the release which wrote it gave."""
-    fit = ranef.load(FIXTURES / f"version{version}.ranef")
-    answers = json.loads((FIXTURES / f"version{version}.json").read_text(encoding="utf-8"))
+    fit = ranef.load(FIXTURES / f"{name}.ranef")
+    answers = json.loads((FIXTURES / f"{name}.json").read_text(encoding="utf-8"))
     assert fit.loglik == pytest.approx(answers["loglik"])
-    for name in TABLES:
-        expected = pd.DataFrame(answers[name])
+    for table in answers.keys() - {"loglik"}:
+        expected = pd.DataFrame(answers[table])
         pd.testing.assert_frame_equal(
-            getattr(fit, name)().reset_index(drop=True), expected, rtol=1e-4
+            getattr(fit, table)().reset_index(drop=True), expected, rtol=1e-4
         )
 
 

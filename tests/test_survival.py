@@ -234,7 +234,7 @@ def test_bad_input_names_its_cause(rossi, formula, family, message):
 def test_questions_without_an_answer_say_why(rossi, sleep_fit):
     cox = ranef.fit("Surv(week, arrest) ~ age + strata(fin)", rossi, "cox")
     refusals = {
-        "Use 'link', 'risk' or 'median'": lambda: cox.predict(),
+        "no mean time": lambda: cox.predict(),
         "unspecified": lambda: cox.simulate(),
         "cumulative=True": lambda: cox.hazard(rossi, 5),
         "times must be numbers": lambda: cox.survival(rossi, [-1]),
@@ -254,3 +254,24 @@ def test_concordance_counts_pairs():
     first = time[:, None]
     pairs = event[:, None] & (entry < first) & ((time > first) | ((time == first) & ~event))
     assert fit.concordance == approx(np.mean((1 + np.sign(x - x[:, None]))[pairs]) / 2)
+
+
+def test_a_frailty_for_each_row_falls_to_quadrature(rossi):
+    fit = ranef.fit("Surv(week, arrest) ~ fin + (1 | id)", rossi.assign(id=rossi.index), "weibull")
+    assert fit.quadrature > 1
+    assert fit.loglik == approx(-694.68, abs=0.01)
+
+
+def test_one_inspection_time_says_nothing_of_the_shape(rossi):
+    data = rossi.assign(
+        lower=52 * (1 - rossi["arrest"]), upper=np.where(rossi["arrest"], 52, np.inf)
+    )
+    with pytest.raises(ranef.RanefError, match="inspected once, at time 52"):
+        ranef.fit("Interval(lower, upper) ~ fin", data, "weibull")
+
+
+def test_kaplan_meier_warns_if_late_entry_empties_the_risk_set():
+    data = {"entry": [0, 5, 5], "time": [1, 7, 1e15], "event": [1, 1, 0]}
+    with pytest.warns(ranef.RanefWarning, match="falls to 0 at time 1.*2 rows had yet to enter"):
+        curves = ranef.kaplan_meier("Surv(entry, time, event) ~ 1", data)
+    assert curves.table()["time"].tolist() == [1, 7]

@@ -97,12 +97,19 @@ def kaplan_meier(
     model = read_formula(formula)
     if extra := [*(bar.source for bar in model.group_terms), *model.offsets]:
         raise extra[0].place.error("Kaplan-Meier curves take no group term or offset.")
+    if model.strata and not any(model.fixed):
+        raise model.strata[0].place.error(
+            "strata() only adjusts the test of other groups. For a curve each, leave it out."
+        )
     with reporting_memory():
         frame = read_frame(model, data, weights, {} if levels is None else levels)
         design = build_design(replace(model, fixed=((),)), frame, weights)
         variables = tuple(dict.fromkeys(model.variables(False, ())))
         groups = Levels.learn(variables, design.encoder.evaluator(frame)) if variables else None
-        return KaplanMeier(design, groups)
+        curves = KaplanMeier(design, groups)
+    for note in curves.notes:
+        warn(note, depth=1)
+    return curves
 
 
 def load(path: Location) -> Fit:

@@ -149,6 +149,8 @@ def predict(
     with _reporting(quiet=False):
         _refuse_overwriting(output, model, new)
         require_choice("--groups", groups, GROUPS)
+        if times is not None and kind != "mean":
+            raise ranef.RanefError("--times gives survival curves, so it does not go with --kind.")
         loaded, rows = ranef.load(model), _source(new)
         if times is None:
             table = loaded.predict(rows, kind, GROUPS[groups], level)
@@ -172,7 +174,7 @@ def kaplan_meier(
     as_json: Json = False,
 ) -> None:
     """Estimate a survival curve for each group, and print their medians and log-rank test."""
-    with _reporting(quiet=False):
+    with _reporting(quiet=not (table or as_json)):
         orders = dict(map(_level_order, levels or []))
         curves = ranef.kaplan_meier(formula, _source(data), weights=weights, levels=orders)
         if as_json:

@@ -10,7 +10,7 @@ import numpy as np
 
 from ranef.design.encoder import Encoder, Variables
 from ranef.formula.syntax import Node
-from ranef.formula.terms import Term, term_name
+from ranef.formula.terms import Term, is_strata, term_name
 from ranef.runtime.arrays import Floats
 
 EVERY_ROW = slice(None)
@@ -95,7 +95,8 @@ def code_terms(terms: Sequence[Term], encoder: Encoder, variables: Variables) ->
     Without an intercept, the first factor that would lose it keeps it.
     """
     coded: list[CodedTerm] = []
-    earlier: dict[Node, set[int]] = {}  # the terms that hold each variable
+    # The terms that hold each variable. A stratum's main effect is in its baseline.
+    earlier = {node: {-1} for term in terms for node in term if is_strata(node)}
     has_constant = () in terms
     for position, term in enumerate(terms):
         parts = []

@@ -19,6 +19,7 @@ from ranef.runtime.arrays import Floats
 class Cox(Family):
     name, title = "cox", "Cox"
     links = ("log",)
+    free_baseline = proportional = True
     predictions = ("link", "risk", "median")
     residuals = ("martingale", "deviance", "schoenfeld")
 

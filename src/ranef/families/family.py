@@ -99,6 +99,10 @@ class Family(ABC):
     """Whether it takes extra zeros."""
     ordered: ClassVar[bool] = False
     """Whether thresholds stand in for the intercept."""
+    free_baseline: ClassVar[bool] = False
+    """Whether an unspecified baseline hazard does."""
+    proportional: ClassVar[bool] = False
+    """Whether the predictors multiply the hazard."""
     has_residual: ClassVar[bool] = False
     """Whether its dispersion would duplicate a group effect for each row."""
     predictions: ClassVar[tuple[str, ...]] = ("mean", "link", "observation")

@@ -12,8 +12,9 @@ import numpy as np
 
 from ranef.algebra.jets import Jet, exp
 from ranef.design.design import Design
+from ranef.errors import DataError
 from ranef.families import responses
-from ranef.families.family import Density, Family, Given, Response, Row
+from ranef.families.family import Density, Family, Given, Response, Row, Times
 from ranef.families.links import Link, log_between
 from ranef.families.times import read_times
 from ranef.runtime.arrays import Floats
@@ -31,8 +32,6 @@ class Lifetime(Family):
 
     latent: ClassVar[Link]
     """Its inverse is the distribution function of W."""
-    proportional: ClassVar[bool] = False
-    """Whether the predictors also multiply the hazard."""
 
     @abstractmethod
     def latent_density(self) -> Callable[[Jet], Jet]:
@@ -60,6 +59,8 @@ class Lifetime(Family):
         upper, rule = response.lifetimes.upper, f"The {self.name} family has no events at time 0"
         remedy = "Give the time more finely, or use Interval() with a missing lower end."
         responses.refuse(design, design.formula.response, upper, upper == 0, rule, remedy)
+        if self.scale_name is not None:
+            _check_informs_shape(response.lifetimes)
         return response
 
     def suited(self, response: Response) -> Self:
@@ -105,6 +106,10 @@ class Lifetime(Family):
         with np.errstate(divide="ignore"):
             return np.asarray(given.scale * (np.log(time) - given.eta))
 
+    def upper_quantile(self, share: Floats) -> Floats:
+        """The W with this share above it, if W is symmetric."""
+        return -self.latent.forward(share)
+
     def quantile(self, share: Floats, given: Given) -> Floats:
         return np.exp(given.eta + self.latent.forward(share) / given.scale)
 
@@ -128,3 +133,14 @@ class Lifetime(Family):
 
     def draw(self, random: np.random.Generator, given: Given) -> Floats:
         return self.quantile(random.uniform(1e-300, 1, given.eta.shape), given)
+
+
+def _check_informs_shape(times: Times) -> None:
+    if times.exact.any():
+        return
+    bounds = np.concatenate([times.lower[times.lower > 0], times.upper[~times.censored]])
+    if np.ptp(bounds) == 0:
+        raise DataError(
+            f"Every row was inspected once, at time {bounds[0]:g}, which says nothing of the "
+            "shape. Use the exponential family, or a binomial model of whether the event had come."
+        )

@@ -11,6 +11,7 @@ from ranef.formula.terms import SURVIVAL
 from ranef.runtime.arrays import Floats, Mask
 from ranef.table.factor import Factor, spell
 
+MANY_CODES = 8
 FORMS = "Surv(time, event), Surv(entry, time, event) or Interval(lower, upper)"
 
 
@@ -38,6 +39,11 @@ def read_times(design: Design, intervals: bool) -> Response:
         raise DataError(
             f"There are no events{cause}, so there is nothing to estimate. Check which value "
             "marks an event."
+        )
+    if not times.lower.any() and not times.exact.any():
+        raise DataError(
+            "No row is known to have survived for any time, since every lower end is missing or "
+            "0, so there is nothing to estimate. Check the order: Interval(lower, upper)."
         )
     return Response(times.lower, design.rows.weights, times=times)
 
@@ -74,6 +80,11 @@ def _events(design: Design, node: Node) -> tuple[Mask, str]:
     events = values == code
     if (events | (values == code - 1)).all():
         return events, f"{node} = {code}"
+    if not isinstance(found, Factor) and (count := np.unique(values).size) > MANY_CODES:
+        raise DataError(
+            f"{str(node)!r} stands where the event belongs, but it has {count:,} different values. "
+            f"The event comes last, as in {FORMS.split(' or ')[0]}."
+        )
     if isinstance(found, Factor):
         labels = sorted(found.without_unused().labels)
         seen, example = listing(labels), f'"{labels[-1]}"'

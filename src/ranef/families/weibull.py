@@ -27,6 +27,9 @@ class Weibull(Lifetime):
     def latent_hazards(self, w: Floats) -> tuple[Floats, Floats]:
         return (LINKS["log"].inverse(w),) * 2
 
+    def upper_quantile(self, share: Floats) -> Floats:
+        return np.log(-np.log(share))
+
     def moment(self, power: Floats) -> Floats:
         return np.asarray(special.gamma(1 + power))
 

@@ -98,13 +98,13 @@ def read_formula(text: str, sides: Mapping[str, str] | None = None) -> Formula:
         raise right.place.error(f"The formula has more than {MAX_GROUP_TERMS} group terms.")
     others = {option: _read_side(option, own) for option, own in (sides or {}).items()}
     offsets = tuple(dict.fromkeys(expansion.offsets))
-    layers = [term for term in fixed if len(term) == 1 and _is_strata(term[0])]
-    strata = tuple(dict.fromkeys(node for (call,) in layers for node in call.children))
-    fixed = tuple(term for term in fixed if term not in layers)
+    calls = filter(is_strata, chain(*fixed))
+    strata = tuple(dict.fromkeys(node for call in calls for node in call.children))
+    fixed = tuple(term for term in fixed if len(term) != 1 or not is_strata(term[0]))
     return Formula(text, response, fixed, offsets, tuple(bars), others, strata)
 
 
-def _is_strata(node: Node) -> bool:
+def is_strata(node: Node) -> bool:
     return isinstance(node, Call) and node.function == "strata" and bool(node.arguments)
 
 

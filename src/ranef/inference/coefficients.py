@@ -40,7 +40,7 @@ def shown(fitted: Fitted) -> list[Shown]:
     for predictor, all_names in names.items():
         own = estimate.coefficients[predictor]
         kept = own.basis.kept.copy()
-        if predictor == "mean" and (ordinal or family.name == "cox"):
+        if predictor == "mean" and (ordinal or family.free_baseline):
             kept[0] = False  # the thresholds or the baseline have taken over the intercept
         found = own.values[kept], own.root[kept], own.infinite[kept]
         parts.append(Shown(predictor, list(compress(all_names, kept)), *found))
@@ -56,8 +56,7 @@ def scale_name(fitted: Fitted, scale: Scale) -> str | None:
             f"With the {family.link.name} link, the coefficients of the {family.name} family are "
             "not logarithms of ratios. Leave scale out."
         )
-    proportional = family.name == "cox" or (isinstance(family, Lifetime) and family.proportional)
-    if scale.startswith("hazard") and (design.sides or not proportional):
+    if scale.startswith("hazard") and (design.sides or not family.proportional):
         raise RanefError(
             "Hazards are proportional only in Cox and exponential models, and Weibull ones without "
             "a dispersion formula. Use another scale."

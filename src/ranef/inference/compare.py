@@ -29,7 +29,7 @@ def criteria(fitted: Fitted) -> tuple[float, float, float]:
     """The log-likelihood, AIC and BIC. A Cox model's BIC counts events, as R's does."""
     design, family, response, estimate = fitted
     loglik, count, size = estimate.loglik, estimate.parameter_count, design.rows.length
-    if family.name == "cox" and response.times is not None:
+    if family.free_baseline and response.times is not None:
         size = int(response.times.exact.sum())
     return loglik, 2 * count - 2 * loglik, math.log(size) * count - 2 * loglik
 
@@ -73,7 +73,7 @@ def _check_same_data(first: Fitted, other: Fitted, number: int) -> None:
             f"them{f' ({causes})' * bool(causes)}. Keep only the rows that both can use, and fit "
             "them again."
         )
-    kinds = {(model.family.discrete, model.family.name == "cox") for model in (first, other)}
+    kinds = {(model.family.discrete, model.family.free_baseline) for model in (first, other)}
     if len(kinds) > 1:
         raise DataError(
             f"{opening} the {first.family.name} and {other.family.name} families measure "

@@ -66,7 +66,8 @@ class Chunk(NamedTuple):
             errors = np.sum(estimate.covariance_slopes @ self.z * self.z, axis=1)
             whitened += ((up - down) / (2 * _STEP * between + 1e-300))[:, None] * errors
         error = np.sqrt(np.square(whitened).sum(1) + by_eta**2 * self.spread.own_variance)
-        eta = link.forward(values.clip(1e-300, 1 - 1e-16 if link.latent_variance else np.inf))
+        lowest = -np.inf if link.name == "identity" else 1e-300
+        eta = link.forward(values.clip(lowest, 1 - 1e-16 if link.latent_variance else np.inf))
         margin = half_width(error / link.slope(eta), level)
         low, high = link.inverse(eta - margin), link.inverse(eta + margin)
         return np.array([values, np.minimum(low, values), np.maximum(high, values)])
@@ -90,10 +91,12 @@ def over_rows(
     sides: Collection[str] = (),
     more: Collection[str] = (),
     observation: bool = False,
+    origin: Floats | float = 0.0,
 ) -> Floats:
     """`compute` for each row of the table: shape (3, width, rows), NaN where there is no answer.
 
     `sides` are the predictors that it reads beside the mean, and `more` any further columns.
+    `origin` is the row of fixed columns against which its values are measured.
     """
     design, family, response, estimate = fitted
     own, average = groups is True, groups == "average"
@@ -122,7 +125,7 @@ def over_rows(
             z = design.group_matrix(rows, span) if average else None
             chunk = Chunk(fitted, rows, given.take(span), spread, columns, z)
             out[..., span] = compute(chunk)
-            out[1:, :, span][..., _unbounded(chunk)] = np.nan
+            out[1:, :, span][..., _unbounded(chunk, origin)] = np.nan
     if not estimable.all():
         out[..., ~estimable] = np.nan
         warn(
@@ -136,16 +139,16 @@ def over_rows(
 def _undefined(fitted: Fitted, name: str) -> Floats:
     """The directions of a predictor's coefficients that move no fitted row."""
     design, null = fitted.design, fitted.estimate.coefficients[name].basis.null
-    if not (null.size and fitted.family.name == "cox"):
+    if not (null.size and fitted.family.free_baseline):
         return null
     # A Cox model also drops the columns that its baselines absorb, and they predict as zero.
     chunks = (design.fixed_matrix(design.rows, c) for c in design.chunks(0, design.rows.length))
     return null[:, np.all([_moves(null, x).max(1) == 0 for x in chunks], axis=0)]
 
 
-def _unbounded(chunk: Chunk) -> Mask:
+def _unbounded(chunk: Chunk, origin: Floats | float) -> Mask:
     """The rows that an infinite coefficient decides."""
-    coefficients, x = chunk.fitted.estimate.coefficients, chunk.spread.x
+    coefficients, x = chunk.fitted.estimate.coefficients, chunk.spread.x - origin
     directions = coefficients["mean"].runaway
     if (thresholds := coefficients.get("thresholds")) and directions.size:
         directions = np.hstack([np.vstack([directions, -own]) for own in thresholds.runaway])

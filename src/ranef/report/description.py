@@ -16,7 +16,7 @@ def title(fitted: Fitted) -> str:
     kind = f"{'mixed ' * bool(design.groupings)}model"
     if family.linear:
         return f"Linear {kind}, fitted by {estimate.method}"
-    if family.name == "cox":
+    if family.free_baseline:
         return f"Cox {kind} of the log hazard, fitted by partial likelihood with Efron's ties"
     if fitted.response.times is not None:
         return f"{family.title} {kind} of log time, fitted by ML"
@@ -59,9 +59,10 @@ def event_line(times: Times) -> str:
     exact, right = times.exact, times.censored
     left = (times.lower == 0) & ~(exact | right)
     counts = {"censored": right, "left-censored": left, "in an interval": ~(exact | right | left)}
-    if counts["left-censored"].any() or counts["in an interval"].any():
-        counts = {"right-censored": counts.pop("censored")} | counts
-    parts = [counted(int(exact.sum()), "event") + f" ({times.meaning})" * bool(times.meaning)]
+    noun = "event"
+    if not (exact | right).all():
+        noun, counts = "exact time", {"right-censored": counts.pop("censored")} | counts
+    parts = [counted(int(exact.sum()), noun) + f" ({times.meaning})" * bool(times.meaning)]
     parts += [f"{rows.sum():,} {name}" for name, rows in counts.items() if rows.any()]
     if times.entry is not None:
         parts.append(f"{np.count_nonzero(times.entry):,} entering late")

@@ -38,7 +38,7 @@ def cautions(fitted: Fitted) -> Iterator[str]:
             f"{'this column is' if len(dropped) == 1 else 'each of these columns is'} a "
             "combination of earlier ones, as with a duplicate predictor or an empty cell."
             + " A Cox model also drops what is the same for all who are at risk together."
-            * (fitted.family.name == "cox")
+            * (fitted.family.free_baseline)
         )
     if any(own.runaway.size for own in estimate.coefficients.values()):
         yield from _infinite(fitted)

@@ -76,7 +76,7 @@ def _anova_section(table: pd.DataFrame, kind: int, linear: bool) -> Section:
 def _survival_lines(fitted: Fitted) -> Iterator[str]:
     if (share := concordance(fitted)) is not None and not math.isnan(share):
         yield f"concordance {share:.3f}"
-    if fitted.family.name == "cox":
+    if fitted.family.free_baseline:
         for name, statistic, df, p in overall_tests(fitted).dropna().itertuples(index=False):
             yield f"{name} test: chi-square {statistic:.2f} on {df} df, p {p_value(p)}"
 

@@ -165,6 +165,11 @@ class Fit(SurvivalAnswers):
         groups. groups=False is the typical group, whose effects are zero. groups="average" is the
         population. A row with a missing value gets a missing prediction.
         """
+        if kind == "mean" and self._family.free_baseline:
+            raise RanefError(
+                "A Cox model has no mean time. Ask for the kind 'median', 'risk' or 'link', or for "
+                "curves, with survival() or --times."
+            )
         require_choice(f"With the {self.family} family, kind", kind, self._family.predictions)
         if kind == "median":
             return median_table(self._fitted, new, read_groups(groups), level)

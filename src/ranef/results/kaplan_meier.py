@@ -11,7 +11,7 @@ import pandas as pd
 from ranef.algebra.risksets import RiskSets
 from ranef.design.design import Design
 from ranef.design.groups import Levels
-from ranef.errors import FormulaError
+from ranef.errors import FormulaError, counted
 from ranef.families.times import read_times
 from ranef.inference.propagation import COLUMNS
 from ranef.inference.survival import kaplan_meier
@@ -38,6 +38,24 @@ class KaplanMeier:
     @property
     def nobs(self) -> int:
         return self._design.rows.length
+
+    @property
+    def notes(self) -> list[str]:
+        """Each is also raised as a warning."""
+        notes, entry = [], self._times.entry
+        for number, (label, span, _) in enumerate(self._groups() if entry is not None else ()):
+            ended = self._sets.times[span][self._limit.surviving[span] == 0]
+            if (
+                entry is not None
+                and ended.size
+                and (later := entry[self._codes == number] >= ended[0]).any()
+            ):
+                notes.append(
+                    f"The curve of {label!r} falls to 0 at time {ended[0]:g}, when few were at "
+                    f"risk and {counted(int(later.sum()), 'row')} had yet to enter. Start the "
+                    "follow-up at a later time, by raising the earlier entries to it."
+                )
+        return notes
 
     def table(self, level: float = 0.95) -> pd.DataFrame:
         """Each group's event times, with the share that survives them and its log-log band."""
@@ -116,15 +134,25 @@ class KaplanMeier:
             lines.append(
                 f"Log-rank test: chi-square {statistic:.2f} on {df:.0f} df, p {p_value(p)}"
             )
-        grid = Grid(["group", "rows", "events", "median", "2.5%", "97.5%"], rows, labels=1)
+        grid = Grid(
+            [
+                "group",
+                "weight" if design.weights_name else "rows",
+                "events",
+                "median",
+                "2.5%",
+                "97.5%",
+            ],
+            rows,
+            labels=1,
+        )
         heading = [
             " ".join(design.formula.text.split()),
             *data_lines(design),
             event_line(self._times),
         ]
-        return Document(
-            [Section("Kaplan-Meier curves", lines=heading), Section("Medians", grid, lines)]
-        )
+        sections = [Section("Kaplan-Meier curves", lines=heading), Section("Medians", grid, lines)]
+        return Document(sections + [Section("Notes", lines=self.notes)] * bool(self.notes))
 
     def __repr__(self) -> str:
         return repr(self.summary())

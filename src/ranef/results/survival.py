@@ -77,6 +77,6 @@ class SurvivalAnswers:
         return curve_table(self._fitted, kind, new, times, read_groups(groups), level)
 
     def _cox(self, call: str) -> Fitted:
-        if self._fitted.family.name != "cox":
+        if not self._fitted.family.free_baseline:
             raise RanefError(f"{call}() is for the cox family, not {self._fitted.family.name}.")
         return self._fitted

@@ -17,6 +17,8 @@ from scipy.linalg import solve_triangular
 from ranef.algebra.blas import T
 from ranef.algebra.levelwise import transform
 from ranef.algebra.risksets import risk_sums
+from ranef.algebra.rowwise import Incidence, add_effects, quadratic_forms, weighted_totals
+from ranef.algebra.system import solve
 from ranef.design.design import Rows
 from ranef.errors import DataError, listing
 from ranef.families.family import Given
@@ -32,10 +34,26 @@ from ranef.runtime.memory import require_memory
 BLOCK_NUMBERS = 2**20
 
 
-def fitted_partial(fitted: Fitted) -> Partial:
+def fitted_partial(fitted: Fitted, added: Floats | float = 0.0) -> Partial:
     design, _, response, estimate = fitted
     eta = linear_predictor(design, estimate, design.rows, estimate.modes)
-    return Partial(Cohort.of(design, response), eta)
+    return Partial(Cohort.of(design, response), eta + added)
+
+
+def _frailty_variances(fitted: Fitted) -> Floats:
+    """The conditional variance of each row's group effects, about their mean over the rows."""
+    design, _, _, estimate = fitted
+    rows, layout = design.rows, estimate.layout
+    if not layout.size:
+        return np.zeros(rows.length)
+    z = estimate.root.T @ design.group_matrix(rows, slice(0, rows.length))
+    incidence = Incidence.of(layout, z, [design.cells(*pair) for pair in layout.pairs])
+    mean = weighted_totals(
+        incidence, np.full(rows.length, 1 / rows.length), np.ones((1, rows.length))
+    )
+    solve(estimate.pattern, estimate.factor, mean)
+    add_effects(incidence, mean, shared := np.zeros(rows.length))
+    return np.asarray(quadratic_forms(incidence, estimate.inverse) - 2 * shared + shared.mean())
 
 
 class _Block(NamedTuple):
@@ -61,7 +79,7 @@ class Curves:
 
     def __init__(self, fitted: Fitted, level: float) -> None:
         self._fitted, self._level = fitted, level
-        self._partial = fitted_partial(fitted)
+        self._partial = fitted_partial(fitted, _frailty_variances(fitted) / 2)
         self._sets, efron = self._partial.cohort.sets, self._partial.efron
         self._integral, self._noise = self._running(efron.hazard), self._running(efron.alpha)
 
@@ -83,16 +101,16 @@ class Curves:
         )
 
     def survival(self, chunk: Chunk, times: Floats) -> Floats:
+        return np.exp(-self.cumulative_hazard(chunk, times)[[0, 2, 1]])
+
+    def cumulative_hazard(self, chunk: Chunk, times: Floats) -> Floats:
         out = np.full((3, times.size, chunk.given.eta.size), np.nan)
         for block in self._blocks(chunk, times.size):
             passed = self._sets.times[block.slots].searchsorted(times, "right")
-            limits = np.ones((3, times.size, block.rows.size))
+            limits = np.zeros((3, times.size, block.rows.size))
             limits[:, passed > 0] = self._band(block, block.slots[passed[passed > 0] - 1])
             out[..., block.rows] = np.where(times[:, None] <= block.last_time, limits, np.nan)
         return out
-
-    def cumulative_hazard(self, chunk: Chunk, times: Floats) -> Floats:
-        return 0.0 - np.log(self.survival(chunk, times)[[0, 2, 1]])
 
     def median(self, chunk: Chunk) -> Floats:
         """Where the curve and its band first reach one half."""
@@ -100,7 +118,7 @@ class Curves:
         for block in self._blocks(chunk, self._sets.times.size):
             times = np.append(self._sets.times[block.slots], np.nan)
             reached = np.pad(
-                self._band(block, block.slots) <= 0.5,
+                self._band(block, block.slots)[[0, 2, 1]] >= np.log(2),
                 [(0, 0), (0, 1), (0, 0)],
                 constant_values=True,
             )
@@ -126,13 +144,15 @@ class Curves:
         return out
 
     def _band(self, block: _Block, slots: Integers) -> Floats:
+        """The cumulative hazard and its limits."""
         means, integral = self._means[:, slots], self._integral[slots, None]
         variance = np.square(means).sum(0)[:, None] - 2 * means.T @ block.errors
         variance += (
             np.square(block.errors).sum(0) + block.fresh + self._noise[slots, None] / integral**2
         )
         logs, margin = np.log(integral) + block.eta, half_width(np.sqrt(variance), self._level)
-        return np.array([_surviving(logs + side * margin, block.between) for side in (0, 1, -1)])
+        logs = np.array([logs, logs - margin, logs + margin])
+        return np.exp(logs) if block.between is None else -np.log(_surviving(logs, block.between))
 
     def _blocks(self, chunk: Chunk, width: int) -> Iterator[_Block]:
         (design, _, _, estimate), rows, span = self._fitted, chunk.rows, chunk.spread.chunk

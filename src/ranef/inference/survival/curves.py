@@ -1,5 +1,6 @@
 """Tables of a survival model's curves and summaries."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import pandas as pd
 from ranef.errors import RanefError
 from ranef.families.lifetime import Lifetime
 from ranef.inference.predict import long_table
-from ranef.inference.propagation import COLUMNS, Groups, over_rows
+from ranef.inference.propagation import COLUMNS, Chunk, Groups, over_rows
 from ranef.inference.survival import baseline, parametric
 from ranef.likelihood.estimate import Fitted
 from ranef.runtime.arrays import Floats
@@ -27,16 +28,12 @@ def curve_table(
             "A Cox model's hazard is zero between events. Ask for cumulative=True, or use a "
             "parametric family, such as weibull."
         )
-    method, more = getattr(curves, kind), fitted.design.formula.strata_columns()
-    out = over_rows(
-        fitted, new, groups, lambda c: method(c, moments), moments.size, ["dispersion"], more
-    )
+    out = _over_rows(fitted, new, groups, lambda c: getattr(curves, kind)(c, moments), moments.size)
     return long_table(out, "time", moments.tolist())
 
 
 def median_table(fitted: Fitted, new: Any, groups: Groups, level: float) -> pd.DataFrame:
-    median, more = _curves(fitted, level).median, fitted.design.formula.strata_columns()
-    out = over_rows(fitted, new, groups, median, 1, ["dispersion"], more)
+    out = _over_rows(fitted, new, groups, _curves(fitted, level).median, 1)
     return pd.DataFrame(dict(zip(COLUMNS, out[:, 0], strict=True)))
 
 
@@ -50,6 +47,16 @@ def read_moments(times: Any, positive: bool) -> Floats:
         least = "above 0" if positive else "0 or more"
         raise RanefError(f"The times must be numbers, {least}, such as [10, 26, 52].")
     return moments
+
+
+def _over_rows(
+    fitted: Fitted, new: Any, groups: Groups, compute: Callable[[Chunk], Floats], width: int
+) -> Floats:
+    design, first = fitted.design, int(fitted.response.lifetimes.exact.argmax())
+    # A Cox baseline is pinned by the rows that have events, wherever zero lies.
+    origin = design.fixed_matrix(design.rows, slice(first, first + 1)) * fitted.family.free_baseline
+    more = design.formula.strata_columns()
+    return over_rows(fitted, new, groups, compute, width, ["dispersion"], more, origin=origin)
 
 
 def _curves(fitted: Fitted, level: float) -> parametric.Curves | baseline.Curves:

@@ -67,7 +67,8 @@ def restricted_mean(times: Floats, own: ProductLimit, horizon: float, level: flo
     later, left = areas[::-1].cumsum()[::-1], own.at_risk - own.events
     used = (later > 0) & (own.events > 0)
     variance = np.sum(later[used] ** 2 * own.events[used] / (own.at_risk * left)[used])
-    return np.asarray(later[0] + half_width(np.sqrt(variance), level) * np.array([0, -1, 1]))
+    limits = later[0] + half_width(np.sqrt(variance), level) * np.array([0, -1, 1])
+    return np.asarray(limits.clip(0, horizon))
 
 
 def logrank(sets: RiskSets, weights: Floats, groups: Codes) -> tuple[float, int, float]:

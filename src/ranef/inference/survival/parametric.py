@@ -26,11 +26,20 @@ class Curves:
         self._family, self._level = family, level
 
     def survival(self, chunk: Chunk, times: Floats) -> Floats:
-        def failed(given: Given, between: Floats | None) -> Floats:
-            return _mixed(lambda at: self._family.cdf(times[:, None], at), given, between)
+        family = self._family
 
-        limits = 1 - chunk.delta(failed, self._family.latent, self._level)[[0, 2, 1]]
-        return np.where(times[:, None] == 0, 1.0, limits)
+        def latent(given: Given, between: Floats | None) -> Floats:
+            """The W with this chance of survival, from whichever tail keeps its digits."""
+            if between is None:
+                return family.standardised(times[:, None], given)
+            failed = _mixed(partial(family.cdf, times[:, None]), given, between)
+            surviving = _mixed(lambda at: np.exp(-self._hazards(times, at)[1]), given, between)
+            return np.where(
+                failed < 0.5, family.latent.forward(failed), family.upper_quantile(surviving)
+            )
+
+        limits = chunk.delta(latent, LINKS["identity"], self._level)[[0, 2, 1]]
+        return np.where(times[:, None] == 0, 1.0, np.exp(-family.latent_hazards(limits)[1]))
 
     def cumulative_hazard(self, chunk: Chunk, times: Floats) -> Floats:
         def integral(given: Given, between: Floats | None) -> Floats:

@@ -51,11 +51,11 @@ def fit_generalized(
         start, found = first_state(model, response), 0.0
         check_not_exact(design, start)
         solution = _solve(start, (points or 1) if design.groupings else 1, progress)
-        check_not_exact(design, solution.state)
         if points is None and design.groupings:
             found = laplace_shift(solution, units) if solution.converged else 0.0
             if found > LAPLACE_SHIFT or not solution.converged:
                 solution = _climb(solution, start, units, progress)
+    check_not_exact(design, solution.state)
     check_inside_range(family, solution.converged)
     optimum = _optimum(solution, units, found)
     return _estimate(design, response, solution.state, units, optimum, tangled)

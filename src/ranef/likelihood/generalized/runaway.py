@@ -17,7 +17,7 @@ SATURATED = 1e-4
 """The most that such rows' derivatives add up to."""
 SWAMPED = 100
 """The group effects' variance over the latent residual's."""
-FLAT_ERROR = 100
+FLAT_ERROR = 20
 """A standard error of some row's log dispersion that means no information."""
 
 
@@ -28,7 +28,7 @@ def runaway_directions(state: Marginal, errors: Floats) -> Floats:
     if swamped(model.family, float(state.variances.sum())):
         found.append(free[:, None] / np.linalg.norm(free))
     for name, columns, span in model.predictors:
-        if name == "dispersion" and model.family.has_residual:
+        if name == "dispersion" and not model.family.counts:
             axes, sizes, _ = np.linalg.svd(errors[span], full_matrices=False)
             flat = axes[:, sizes * np.abs(axes.T @ columns).max(1) > FLAT_ERROR]
             found.append(np.eye(free.size)[:, span] @ flat)
