@@ -33,19 +33,21 @@ class RiskSets(NamedTuple):
     @classmethod
     def of(cls, entry: Floats | None, exit: Floats, events: Mask, strata: Codes | None) -> Self:
         moments = exit if entry is None else np.concatenate([exit, entry])
-        ranks, values = _ranks(moments, TIED)
+        codes, ranks, values = _ranks(moments, TIED)
         owners = np.zeros(values.size, np.int64)
         strata = strata if strata is not None and strata.any() else None
         if strata is not None:
-            ranks, keys = _ranks(np.resize(strata, ranks.size) * np.int64(values.size) + ranks, 0)
+            keys = np.resize(strata, codes.size) * np.int64(values.size) + ranks[codes]
+            codes, ranks, keys = _ranks(keys, 0)
             owners, values = keys // values.size, values[keys % values.size]
-        deaths = np.bincount(np.compress(events, ranks[: exit.size]), minlength=values.size)
+        exits, entries = codes[: exit.size], codes[exit.size :]
+        deaths = np.bincount(ranks, np.bincount(exits.compress(events), minlength=ranks.size))
         used = np.flatnonzero(deaths)
         slots = (np.cumsum(deaths > 0) + owners).astype(np.uint32)
         openings = np.r_[0, np.cumsum(np.bincount(owners[used], minlength=owners[-1] + 1) + 1)]
-        stops = slots.take(ranks[: exit.size])
+        stops = slots[ranks][exits]
         if entry is not None:  # follow-up that is shorter than the rounding still holds its event
-            starts = np.minimum(slots.take(ranks[exit.size :]), stops - events)
+            starts = np.minimum(slots[ranks][entries], stops - events)
         else:
             starts = (
                 np.zeros(stops.size, np.uint32)
@@ -78,16 +80,18 @@ class Timeline(NamedTuple):
     """Slot t has items[bounds[t]:bounds[t + 1]]."""
 
 
-def _ranks(values: NDArray[Any], tolerance: float) -> tuple[Codes, NDArray[Any]]:
-    """Each value's place among the distinct ones, and those in order."""
-    sample, codes = values[:: values.size // 20_000 + 1], None
+def _ranks(values: NDArray[Any], tolerance: float) -> tuple[Integers, Integers, NDArray[Any]]:
+    """A code for each value, each code's place among the distinct values, and those in order."""
+    sample = values[:: values.size // 20_000 + 1]
     if (seen := pd.unique(sample).size) < sample.size / 2:  # hashing pays where values repeat
         codes, values = pd.factorize(values, size_hint=4 * seen)
-    order, places = values.argsort(), np.empty(values.size, np.int32)
+    else:
+        codes = np.arange(values.size)
+    order, places = values.argsort(), np.empty(values.size, np.int64)
     ordered = values[order]
     rises = np.concatenate([[True], np.diff(ordered) > tolerance * ordered[1:]])
     places[order] = rises.cumsum() - 1
-    return places if codes is None else places.take(codes), ordered[rises]
+    return codes, places, ordered[rises]
 
 
 def risk_sums(sets: RiskSets, risks: Floats, columns: Floats) -> Floats:

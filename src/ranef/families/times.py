@@ -59,7 +59,7 @@ def _follow_up(design: Design, nodes: list[Node]) -> Times:
             f"{exit_time[bad][0]:g} and {entries[0][bad][0]:g} in {design.rows.frame.place(bad)}. "
             "Correct those rows, or remove them if they have no follow-up."
         )
-    upper = np.where(events, exit_time, np.inf)
+    upper = np.array([np.inf, 0.0]).take(events) + exit_time  # np.where would guess each branch
     return Times(entries[0] if entries else None, exit_time, upper, meaning)
 
 
@@ -75,7 +75,7 @@ def _events(design: Design, node: Node) -> tuple[Mask, str]:
     found = evaluator.variable(node)
     if isinstance(found, Factor) and found.kind == "logical":
         return evaluator.column(node) == 1, f"{node} = True"
-    values = found.values[found.codes] if isinstance(found, Factor) else evaluator.column(node)
+    values = found.values[found.codes] if isinstance(found, Factor) else found[0]
     code = 2 if values.max() == 2 else 1
     events = values == code
     if (events | (values == code - 1)).all():

@@ -24,12 +24,13 @@ def measure_hessian(cone: Cone, state: Evaluation, chart: Chart, progress: Progr
     directions, reach = np.eye(origin.size), chart.from_point[own].dot(origin).tolist()
     directions[own, own] = cone.spanning_rays() * (1 + max(reach, default=0))
     steps = math.sqrt(state.precision) * directions.dot(chart.to_point.T)
-    gradients = np.full_like(steps, np.nan)
-    for step, gradient in zip(steps, gradients, strict=True):
+
+    def gradient(step: Floats) -> Floats:
         progress.step()
-        if (moved := state.moved(origin + step, 0.0)) is not None:
-            gradient[:] = moved.gradient
-    hessian = solve(steps, gradients - state.gradient)
+        moved = state.moved(origin + step, 0.0)
+        return np.full_like(step, np.nan) if moved is None else moved.gradient
+
+    hessian = solve(steps, np.array(list(map(gradient, steps))) - state.gradient)
     return (hessian + hessian.T) / 2
 
 

@@ -1,5 +1,6 @@
 """Compile kernels on first use, cache them on disk, and say so when it takes time."""
 
+import gc
 import sys
 import zlib
 from collections.abc import Callable
@@ -95,19 +96,30 @@ def _fingerprint() -> int:
     return zlib.crc32(b"".join(path.read_bytes() for path in paths))
 
 
-class _CompileNotice(event.Listener):  # type: ignore[misc]
-    """Explains the pause, once per process. numba sends this event only on a cache miss."""
+class _Compiling(event.Listener):  # type: ignore[misc]
+    """numba sends these events only on a cache miss, one thread at a time.
 
-    announced = False
+    Explains the pause, once per process, and rests the garbage collector, which would add a tenth.
+    """
+
+    announced = paused = False
+    depth = 0
 
     def on_start(self, happening: Any) -> None:
         module = happening.data["dispatcher"].py_func.__module__ or ""
-        if module.startswith("ranef.") and not self.announced:
-            self.announced = True
-            print("ranef: compiling for this machine (a few seconds, once)...", file=sys.stderr)
+        if not self.depth and module.startswith("ranef."):
+            self.paused = gc.isenabled()
+            gc.disable()
+            if not self.announced:
+                self.announced = True
+                print("ranef: compiling for this machine (a few seconds, once)...", file=sys.stderr)
+        self.depth += 1
 
     def on_end(self, happening: Any) -> None:
-        """Nothing follows the notice."""
+        self.depth -= 1
+        if not self.depth and self.paused:
+            self.paused = False
+            gc.enable()
 
 
-event.register("numba:compile", _CompileNotice())
+event.register("numba:compile", _Compiling())

@@ -125,8 +125,8 @@ def _search(problem: Problem, unequal: list[bool], progress: Progress) -> Descen
 
     def descend(start: float) -> Descent[Deviance]:
         first = [min(start, 1e9 / problem.rows) if moves else START for moves in unequal]
-        state = Deviance(problem, to_point(cone, np.diag(first)))
-        return minimise(cone, state, _tolerance(problem), progress)
+        point = to_point(cone, np.diag(first))
+        return minimise(cone, Deviance(problem, point), _tolerance(problem), progress)
 
     best = descend(HIGH_START)
     direct = best.steps <= DIRECT_STEPS and min(best.state.variances) > 0
