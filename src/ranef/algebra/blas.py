@@ -22,7 +22,7 @@ dpotrf, dpotri, dsyev, dtrtri = (
 )
 
 
-@helper
+@kernel
 def gemm(
     scale: float, a: Floats, op_a: int, b: Floats, op_b: int, keep: float, out: Floats
 ) -> None:
@@ -67,7 +67,7 @@ def _strip(length: int, work: int) -> int:
     return length if work > 400 else min(100_000 // max(work, 1), 2048)
 
 
-@helper
+@kernel
 def product(a: Floats, op_a: int, b: Floats, op_b: int) -> Floats:
     """op(a) op(b)."""
     rows = a.shape[0] if op_a == N else a.shape[1]

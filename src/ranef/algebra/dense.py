@@ -7,6 +7,7 @@ pool of threads, which then competes with the pool that kernels use.
 import numpy as np
 from scipy.linalg import blas, lapack
 
+from ranef.algebra.blas import N, T, gemm
 from ranef.runtime.arrays import Floats
 
 
@@ -58,14 +59,15 @@ def made_positive(matrix: Floats) -> Floats:
 
 
 def combine(coefficients: Floats, columns: Floats) -> Floats:
-    """coefficients @ columns."""
-    if not columns.size:
-        return np.zeros(columns.shape[1])
-    return np.asarray(blas.dgemv(1.0, columns.T, coefficients))
+    """coefficients @ columns, without waking BLAS's threads, which would then spin."""
+    out = np.zeros(columns.shape[1])
+    if columns.size:
+        gemm(1.0, coefficients[None], N, columns, N, 0.0, out[None])
+    return out
 
 
 def project(columns: Floats, values: Floats) -> Floats:
-    """columns @ values."""
-    if not columns.size:
-        return np.zeros(len(columns))
-    return np.asarray(blas.dgemv(1.0, columns.T, values, trans=1))
+    """columns @ values, likewise."""
+    out = np.zeros(len(columns))
+    gemm(1.0, values[None], N, columns, T, 0.0, out[None])
+    return out

@@ -25,6 +25,7 @@ def variance_shares(fitted: Fitted) -> Shares:
     else:
         means = averaged(lambda at: family.link.inverse(at.eta), given, between)
         middle = family.link.forward(means.mean())
-    residual = family.latent_variance(given._replace(eta=np.full_like(given.eta, middle)))
+    with np.errstate(divide="ignore", over="ignore"):  # a certain extra zero tells nothing
+        residual = family.latent_variance(given._replace(eta=np.full_like(given.eta, middle)))
     spread = np.nan if estimate.coefficients["mean"].infinite.any() else float(fixed.var(ddof=1))
     return Shares(spread, float(between.mean()), float(residual.mean()))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ranef.algebra.basis import Basis, basis_from_factor, basis_from_gram, triangular_factor
-from ranef.algebra.blas import T, add_gram
+from ranef.algebra.blas import N, T, add_gram, product
 from ranef.algebra.cone import Cone, to_matrix, to_point
 from ranef.algebra.dense import times
 from ranef.algebra.layout import Layout
@@ -88,10 +88,11 @@ def standard_columns(design: Design, products: Products) -> tuple[Floats, Incide
     purpose = f"{counted(width, 'fixed column')} in {counted(rows.length, 'row')}"
     require_memory(1.5 * count * rows.length, purpose, "Use fewer predictors, or fewer rows.")
     transform = products.fixed_basis.transform[:width, : products.fixed_basis.kept[:width].sum()]
+    transform, group_basis = map(np.ascontiguousarray, (transform, products.group_basis))
     x, z = np.empty((transform.shape[1], rows.length)), np.empty((layout.width, rows.length))
     for chunk in design.chunks(0, rows.length):
-        x[:, chunk] = times(transform.T, design.fixed_matrix(rows, chunk))
-        z[:, chunk] = times(products.group_basis.T, design.group_matrix(rows, chunk))
+        x[:, chunk] = product(transform, T, design.fixed_matrix(rows, chunk), N)
+        z[:, chunk] = product(group_basis, T, design.group_matrix(rows, chunk), N)
     return x, Incidence.of(layout, z, [design.cells(*pair) for pair in layout.pairs])
 
 
@@ -99,11 +100,11 @@ def side_basis(design: Design, name: str) -> tuple[Basis, Floats]:
     """A side's orthonormal basis, and its columns in that basis."""
     columns = design.side_matrix(name, design.rows, slice(0, design.rows.length))
     with np.errstate(over="ignore", invalid="ignore"):
-        basis = basis_from_gram(times(columns, columns.T))
+        basis = basis_from_gram(product(columns, N, columns, T))
     if basis is None:
         factor = triangular_factor([np.vstack([np.ones(design.rows.length), columns])])
         basis = basis_from_factor(_in_range(factor, design.sides[name].names))
-    return basis, times(basis.transform.T, columns)
+    return basis, product(np.ascontiguousarray(basis.transform), T, columns, N)
 
 
 def _require_room(design: Design, layout: Layout, cone: Cone) -> None:

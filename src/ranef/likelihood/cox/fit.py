@@ -3,7 +3,7 @@
 import numpy as np
 
 from ranef.algebra.basis import Basis
-from ranef.algebra.blas import T
+from ranef.algebra.blas import N, T, product
 from ranef.algebra.cone import roots, to_matrix, to_point
 from ranef.algebra.dense import cholesky, combine, eigen, invert_lower, made_positive, solve, times
 from ranef.algebra.pattern import Pattern, find_pattern
@@ -92,7 +92,7 @@ def _prepare(
     information = Partial(cohort, 0 * offset).information(x[1:])
     floor = UNINFORMED * cohort.event_weights.mean()
     basis, turn = _informed(products.fixed_basis, information, floor)
-    arrays = cohort, times(turn.T, x[1:]), offset
+    arrays = cohort, product(np.ascontiguousarray(turn), T, x[1:], N), offset
     problem = Problem(
         *arrays, products.layout, products.cone, find_pattern(products.layout), incidence, progress
     )

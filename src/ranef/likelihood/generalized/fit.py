@@ -193,7 +193,7 @@ def _estimate(
     tangled: list[str],
 ) -> Estimate:
     model, family, basis = state.model, state.model.family, optimum.basis
-    loglik = float(model.rowwise.weights.dot(family.constant(response))) - state.value / 2
+    loglik = float(np.sum(model.rowwise.weights * family.constant(response))) - state.value / 2
     if state.points > 1:  # for a root whose columns are G's eigenvectors
         state = state.with_points(1) or state
     by_entry, errors = optimum.errors[: basis.size], optimum.errors[basis.size :]
