@@ -3,11 +3,14 @@
 Fortran sees such an array transposed, so the operands swap, and upper means lower.
 """
 
+from typing import Any
+
 import numpy as np
+from numba import carray
 
 from ranef.runtime.arrays import Floats
-from ranef.runtime.fortran import letter, routine
-from ranef.runtime.jit import helper, kernel, summing
+from ranef.runtime.fortran import letter, linked, routine
+from ranef.runtime.jit import helper, kernel, routine_address, summing
 
 N, T = letter("N"), letter("T")
 """An operand as it is, or transposed."""
@@ -22,16 +25,33 @@ dpotrf, dpotri, dsyev, dtrtri = (
 )
 
 
-@kernel
-def gemm(
-    scale: float, a: Floats, op_a: int, b: Floats, op_b: int, keep: float, out: Floats
+@helper
+def _strip(length: int, work: int) -> int:
+    """How much of a long dimension to hand over at once, if each step takes `work` products.
+
+    BLAS does thin products fastest in strips that stay in cache and wake no other thread.
+    """
+    return length if work > 400 else min(100_000 // max(work, 1), 2048)
+
+
+def _strips(
+    scale_at: Any,
+    keep_at: Any,
+    op_a_at: Any,
+    op_b_at: Any,
+    rows_at: Any,
+    columns_at: Any,
+    inner_at: Any,
+    a_at: Any,
+    b_at: Any,
+    out_at: Any,
 ) -> None:
-    """out <- scale op(a) op(b) + keep out."""
-    rows, columns = out.shape
-    inner = a.shape[1] if op_a == N else a.shape[0]
-    step_a, step_b, longest = max(a.shape[1], 1), max(b.shape[1], 1), max(rows, columns, inner)
-    if not (rows and columns):
-        return
+    """`gemm`, with its numbers and its arrays' data as pointers."""
+    scale, keep, op_a, op_b = scale_at[0], keep_at[0], op_a_at[0], op_b_at[0]
+    rows, columns, inner = rows_at[0], columns_at[0], inner_at[0]
+    a, b, out = carray(a_at, 1), carray(b_at, 1), carray(out_at, 1)
+    step_a, step_b = max(inner if op_a == N else rows, 1), max(columns if op_b == N else inner, 1)
+    longest = max(rows, columns, inner)
     down, across = (step_a, 1) if op_a == N else (1, step_a)
     strip = _strip(longest, rows * columns * inner // longest)
     for start in range(0, longest, strip):
@@ -44,9 +64,7 @@ def gemm(
             k, depth = start, min(strip, inner - start)
         corner, kept = i * down + k * across, keep if k == 0 else 1.0
         right = (b, k * step_b + j if op_b == N else j * step_b + k)
-        if (
-            rows <= 6 and longest > 200 and inner
-        ):  # for a few long rows, dgemm spends its time packing
+        if rows <= 6 and longest > 200 and inner:  # for a few long rows, dgemm mostly packs
             tall, wide = (n, depth) if op_b == N else (depth, n)
             for row in range(rows):
                 own, target = (a, corner + row * down), (out, row * columns + j)
@@ -58,13 +76,20 @@ def gemm(
             )
 
 
-@helper
-def _strip(length: int, work: int) -> int:
-    """How much of a long dimension to hand over at once, if each step takes `work` products.
+# Linked and not included, so that each kernel that multiplies does not compile it again.
+_POINTERS = [f"CPointer({kind})" for kind in ["float64"] * 2 + ["int32"] * 5 + ["float64"] * 3]
+_gemm = linked("strips", routine_address(_strips, *_POINTERS))
 
-    BLAS does thin products fastest in strips that stay in cache and wake no other thread.
-    """
-    return length if work > 400 else min(100_000 // max(work, 1), 2048)
+
+@kernel
+def gemm(
+    scale: float, a: Floats, op_a: int, b: Floats, op_b: int, keep: float, out: Floats
+) -> None:
+    """out <- scale op(a) op(b) + keep out."""
+    rows, columns = out.shape
+    if rows and columns:
+        inner = a.shape[1] if op_a == N else a.shape[0]
+        _gemm((scale, keep, op_a, op_b, rows, columns, inner, a, b, out))
 
 
 @kernel

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from ranef.algebra.jets import ONE, ZERO, Jet
-from ranef.families.family import Family, Response
+from ranef.families.family import Density, Family, Response
 from ranef.runtime.arrays import Floats
 from ranef.runtime.jit import call_address, kernel, routine_address, specialise
 
@@ -40,8 +40,14 @@ class Rowwise(NamedTuple):
 def routine(family: Family, order: int) -> int:
     """`order` is 1 for scores alone, or 3."""
     name = "_".join([type(family).__name__, family.link.name, *family.absent, str(order)])
-    constants = {"_DENSITY": family.density(), "_COUNT": len(family.predictors), "_ORDER": order}
-    return routine_address(specialise(_run_tile, name, **constants))
+    constants = {"_DENSITY": _density(family), "_COUNT": len(family.predictors), "_ORDER": order}
+    return routine_address(specialise(_run_tile, name, **constants), "CPointer(float64)", "int64")
+
+
+@cache
+def _density(family: Family) -> Density:
+    """One for both orders, so that it compiles once."""
+    return family.density()
 
 
 def _run_tile(tile: Floats, count: int) -> None:

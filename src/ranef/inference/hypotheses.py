@@ -9,8 +9,6 @@ from ranef.algebra.basis import Basis
 from ranef.design.columns import CodedTerm, Columns, Part
 from ranef.runtime.arrays import Floats, Mask
 
-NEGLIGIBLE = 1e-7
-
 
 def type_two(term: CodedTerm, fixed: Columns, basis: Basis, beta_root: Floats) -> Floats:
     """What the term adds to all terms that do not contain it (Fox and Weisberg 2019).

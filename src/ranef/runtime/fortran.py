@@ -15,14 +15,20 @@ def routine(library: str, name: str) -> Any:
     item n on. Floats, whole numbers and letters (see `letter`) pass a copy. A LAPACK routine's last
     argument, info, is the return value instead.
     """
+    address = get_cython_function_address(f"scipy.linalg.cython_{library}", name)
+    return linked(name, address, has_info=library == "lapack")
+
+
+def linked(name: str, address: int, has_info: bool = False) -> Any:
+    """Any compiled function that takes its arguments as Fortran does."""
     symbol = f"ranef_{name}"
-    binding.add_symbol(symbol, get_cython_function_address(f"scipy.linalg.cython_{library}", name))
+    binding.add_symbol(symbol, address)
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         kinds, items = signature.args[0], cgutils.unpack_tuple(builder, values[0])
         addresses = [_address(context, builder, *pair) for pair in zip(kinds, items, strict=True)]
         info = cgutils.alloca_once_value(builder, cgutils.int32_t(0))
-        addresses += [info] * (library == "lapack")
+        addresses += [info] * has_info
         shape = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t] * len(addresses))
         function = cgutils.get_or_insert_function(builder.module, shape, symbol)
         builder.call(function, [builder.bitcast(item, cgutils.voidptr_t) for item in addresses])

@@ -57,13 +57,13 @@ def specialise(template: Function, name: str, **constants: object) -> Function:
     return cast("Function", copy)
 
 
-def routine_address(function: Callable[..., None]) -> int:
-    """Compile a function of a pointer to floats and a count, for `call_address`.
+def routine_address(function: Callable[..., None], *arguments: str) -> int:
+    """Compile a function with these argument types, such as those that `call_address` passes.
 
     A kernel that takes such an address compiles once, whichever function it is given.
     """
     function.__qualname__ += f"_{_fingerprint():08x}"
-    signature = "void(CPointer(float64), int64)"
+    signature = f"void({', '.join(arguments)})"
     _ROUTINES.append(numba.cfunc(signature, cache=True, **_OPTIONS)(function))
     return int(_ROUTINES[-1].address)
 
