@@ -139,7 +139,7 @@ def log1m_exp(x: Jet) -> Jet:
     return chain(x, value, odds, odds * (1 - odds), odds * (1 - odds) * (1 - 2 * odds))
 
 
-_LOG_ROOT_2_PI = math.log(2 * math.pi) / 2
+LOG_ROOT_2_PI = math.log(2 * math.pi) / 2
 _mills_series = elementary.polynomial([1, -1, 3, -15, 105, -945, 10395])
 
 
@@ -147,7 +147,7 @@ _mills_series = elementary.polynomial([1, -1, 3, -15, 105, -945, 10395])
 def log_normal_cdf(x: Jet) -> Jet:
     """Its derivative is the inverse Mills ratio, which has a series in the far tail."""
     z = x.value
-    tail, log_density = math.erfc(abs(z) * math.sqrt(0.5)) / 2, -z * z / 2 - _LOG_ROOT_2_PI
+    tail, log_density = math.erfc(abs(z) * math.sqrt(0.5)) / 2, -z * z / 2 - LOG_ROOT_2_PI
     if z < -30:
         ratio = -z / _mills_series(1 / (z * z))
         value = log_density - math.log(ratio)

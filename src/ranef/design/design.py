@@ -39,6 +39,10 @@ class Rows:
     def length(self) -> int:
         return self.frame.length
 
+    def offset_or_zeros(self) -> Floats:
+        """A new array."""
+        return np.zeros(self.length) if self.offset is None else self.offset.copy()
+
 
 @dataclass(frozen=True, eq=False)
 class Design:

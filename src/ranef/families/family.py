@@ -10,7 +10,7 @@ import numpy as np
 from ranef.algebra.jets import Jet
 from ranef.design.design import Design, Rows
 from ranef.families.links import Link
-from ranef.runtime.arrays import Floats, Integers, Mask
+from ranef.runtime.arrays import Codes, Floats, Integers, Mask
 
 Row = tuple[float, float, float]
 """One row of a family's `data`, padded."""
@@ -37,6 +37,12 @@ class Times(NamedTuple):
     def censored(self) -> Mask:
         """On the right."""
         return np.isinf(self.upper)
+
+    def longest(self, codes: Codes | Integers) -> Floats:
+        """The longest follow-up at each code."""
+        out = np.zeros(codes.max() + 1)
+        np.maximum.at(out, codes, self.lower)
+        return out
 
 
 class Response(NamedTuple):

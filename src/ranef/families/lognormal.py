@@ -1,23 +1,20 @@
 """log(T) ~ Normal(eta, 1 / shape^2)."""
 
-import math
 from collections.abc import Callable
 
 import numpy as np
 from scipy import special
 
-from ranef.algebra.jets import Jet
+from ranef.algebra.jets import LOG_ROOT_2_PI, Jet
 from ranef.families.lifetime import Lifetime
 from ranef.families.links import LINKS
 from ranef.runtime.arrays import Floats
 from ranef.runtime.jit import scalar
 
-_LOG_ROOT_2_PI = math.log(2 * math.pi) / 2
-
 
 @scalar
 def _normal(w: Jet) -> Jet:
-    return -0.5 * (w * w) - _LOG_ROOT_2_PI
+    return -0.5 * (w * w) - LOG_ROOT_2_PI
 
 
 class Lognormal(Lifetime):
@@ -29,7 +26,7 @@ class Lognormal(Lifetime):
 
     def latent_hazards(self, w: Floats) -> tuple[Floats, Floats]:
         integral = -special.log_ndtr(-w)
-        return np.exp(integral - w**2 / 2 - _LOG_ROOT_2_PI), integral
+        return np.exp(integral - w**2 / 2 - LOG_ROOT_2_PI), integral
 
     def moment(self, power: Floats) -> Floats:
         return np.exp(power**2 / 2)

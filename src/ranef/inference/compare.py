@@ -213,10 +213,10 @@ def _block_within(a: Design, inner: _Block, b: Design, outer: _Block) -> bool:
 
 def _fixed_within(small: Fitted, large: Fitted) -> bool:
     a, b = small.design, large.design
-    offsets = [np.zeros(d.rows.length) if d.rows.offset is None else d.rows.offset for d in (a, b)]
+    shift = a.rows.offset_or_zeros() - b.rows.offset_or_zeros()
 
     def own(chunk: slice) -> Floats:
-        return np.vstack([a.fixed_matrix(a.rows, chunk), offsets[0][chunk] - offsets[1][chunk]])
+        return np.vstack([a.fixed_matrix(a.rows, chunk), shift[chunk]])
 
     return _within(b, own, partial(b.fixed_matrix, b.rows))
 

@@ -38,7 +38,7 @@ def linear_predictor(
     design: Design, estimate: Estimate, rows: Rows, modes: Floats | None
 ) -> Floats:
     """X beta + offset, plus the effects root @ modes of the levels that the rows have codes for."""
-    values = np.zeros(rows.length) if rows.offset is None else rows.offset.copy()
+    values = rows.offset_or_zeros()
     for chunk in design.chunks(0, rows.length):
         values[chunk] += estimate.beta @ design.fixed_matrix(rows, chunk)
         if modes is not None:

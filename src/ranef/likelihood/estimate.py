@@ -130,3 +130,11 @@ def baseline_scale(design: Design, dispersion: Floats) -> float:
     starts = [term.start for term in terms if all(part.levels for part in term.parts)]
     with np.errstate(over="ignore"):
         return float(np.exp(dispersion[min(starts, default=0)]))
+
+
+def user_directions(to_user: Floats, directions: Floats) -> Floats:
+    """Directions of length 1 in the user's coefficients, with zeros for those they leave alone."""
+    out = np.asarray(to_user.dot(directions))
+    if out.size:
+        out[np.abs(out) < 1e-6 * np.linalg.norm(to_user, axis=1)[:, None]] = 0.0
+    return out

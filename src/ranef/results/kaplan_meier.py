@@ -175,6 +175,4 @@ class KaplanMeier:
 
     @cached_property
     def _last_times(self) -> Floats:
-        out = np.zeros(len(self._labels))
-        np.maximum.at(out, self._codes, self._times.lower)
-        return out
+        return self._times.longest(self._codes)

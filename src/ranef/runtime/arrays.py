@@ -10,3 +10,5 @@ Codes = NDArray[np.int32]
 Indices = NDArray[np.uint32]
 """Places in an array. Unsigned, which spares kernels a test for negative indices."""
 Integers = NDArray[np.int64]
+
+EPSILON = float(np.finfo(np.float64).eps)

@@ -207,9 +207,7 @@ class Curves:
 
     @cached_property
     def _last_times(self) -> Floats:
-        out = np.zeros(self._sets.openings.size - 1)
-        np.maximum.at(out, self._strata(self._fitted.design.rows), self._fitted.response.values)
-        return out
+        return self._fitted.response.lifetimes.longest(self._strata(self._fitted.design.rows))
 
     @cached_property
     def _centre(self) -> Floats:

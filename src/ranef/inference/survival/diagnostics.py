@@ -65,7 +65,7 @@ def concordance(fitted: Fitted) -> float | None:
 def overall_tests(fitted: Fitted) -> pd.DataFrame:
     """Against the Cox model with nothing but its strata and offset."""
     design, _, response, estimate = fitted
-    offset = np.zeros(design.rows.length) if design.rows.offset is None else design.rows.offset
+    offset = design.rows.offset_or_zeros()
     ratio = max(2 * (estimate.loglik - Partial(Cohort.of(design, response), offset).loglik), 0)
     count = estimate.parameter_count
     tested = np.eye(design.fixed.width)[estimate.fixed_basis.kept][1:]

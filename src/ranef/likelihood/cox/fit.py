@@ -13,7 +13,13 @@ from ranef.families.family import Response
 from ranef.likelihood.cox.mode import EXACT, Mode, Problem, expected_mode, find_mode
 from ranef.likelihood.cox.partial import Cohort, Partial
 from ranef.likelihood.cox.penalised import Dense, Sparse
-from ranef.likelihood.estimate import Coefficients, Estimate, Optimum, covariance_in
+from ranef.likelihood.estimate import (
+    Coefficients,
+    Estimate,
+    Optimum,
+    covariance_in,
+    user_directions,
+)
 from ranef.likelihood.identifiability import check_identifiable
 from ranef.likelihood.optimise import minimise
 from ranef.likelihood.products import cross_products, standard_columns
@@ -88,7 +94,7 @@ def _prepare(
     )
     tangled = check_identifiable(design, products, has_residual=False)
     (x, incidence), cohort = standard_columns(design, products), Cohort.of(design, response)
-    offset = np.zeros(design.rows.length) if design.rows.offset is None else design.rows.offset
+    offset = design.rows.offset_or_zeros()
     information = Partial(cohort, 0 * offset).information(x[1:])
     floor = UNINFORMED * cohort.event_weights.mean()
     basis, turn = _informed(products.fixed_basis, information, floor)
@@ -152,8 +158,7 @@ def _estimate(
     if np.ptp(combine(step[size:], problem.x)) > 0.1:
         told, axes = eigen(information)
         runaway = axes[:, told <= max(1e-6, told[0])]
-    runaway = to_user @ runaway
-    runaway[np.abs(runaway) < 1e-6 * np.linalg.norm(to_user, axis=1)[:, None]] = 0.0
+    runaway = user_directions(to_user, runaway)
     beta, degenerate = to_user @ theta[size:], state.variances <= 0
     group_part = partial.eta - problem.offset - combine(theta[size:], problem.x)
     converged = converged and bool(decrement < 1e-5 or runaway.size)

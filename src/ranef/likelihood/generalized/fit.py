@@ -16,6 +16,7 @@ from ranef.likelihood.estimate import (
     Optimum,
     baseline_scale,
     covariance_in,
+    user_directions,
 )
 from ranef.likelihood.generalized.accuracy import Solution, laplace_shift, shift
 from ranef.likelihood.generalized.checks import check_estimable, check_inside_range, check_not_exact
@@ -198,9 +199,7 @@ def _estimate(
         state = state.with_points(1) or state
     by_entry, errors = optimum.errors[: basis.size], optimum.errors[basis.size :]
     standard = units.to_standard(errors)
-    runaway = units.to_user.dot(runaway_directions(state, standard))
-    if runaway.size:
-        runaway[np.abs(runaway) < 1e-6 * np.linalg.norm(units.to_user, axis=1)[:, None]] = 0.0
+    runaway = user_directions(units.to_user, runaway_directions(state, standard))
     values, roots, runaways = map(units.split, (optimum.coefficients, errors, runaway))
     degenerate = state.variances <= 0
     return Estimate(

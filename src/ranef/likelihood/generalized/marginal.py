@@ -15,10 +15,10 @@ from ranef.algebra.pattern import Pattern
 from ranef.algebra.rowwise import Incidence
 from ranef.families.evaluation import evaluate
 from ranef.likelihood.generalized.integral import Integral, gauss_hermite, laplace
-from ranef.likelihood.generalized.mode import EPSILON, Expansion, Mode, find_mode
+from ranef.likelihood.generalized.mode import Expansion, Mode, find_mode
 from ranef.likelihood.generalized.model import Model
 from ranef.likelihood.information import Moments, average_information, moments_of
-from ranef.runtime.arrays import Floats
+from ranef.runtime.arrays import EPSILON, Floats
 from ranef.runtime.jit import kernel
 from ranef.runtime.threads import interruptibly
 

@@ -16,12 +16,11 @@ from ranef.algebra.pattern import Pattern
 from ranef.algebra.rowwise import Incidence
 from ranef.families.evaluation import Rowwise, evaluate
 from ranef.likelihood.generalized.model import Model
-from ranef.runtime.arrays import Floats
+from ranef.runtime.arrays import EPSILON, Floats
 from ranef.runtime.jit import kernel, summing
 from ranef.runtime.threads import interruptibly
 
 MAX_STEPS = 200
-EPSILON = float(np.finfo(float).eps)
 
 
 class Expansion(NamedTuple):

@@ -30,11 +30,9 @@ from ranef.algebra.levelwise import Tables
 from ranef.algebra.pattern import Pattern
 from ranef.likelihood.information import Moments, average_information
 from ranef.likelihood.products import Sums
-from ranef.runtime.arrays import Floats
+from ranef.runtime.arrays import EPSILON, Floats
 from ranef.runtime.jit import kernel
 from ranef.runtime.threads import interruptibly
-
-EPSILON = float(np.finfo(float).eps)
 
 
 class Problem(NamedTuple):
