@@ -15,7 +15,7 @@ from ranef.runtime.jit import kernel
 
 @kernel
 def factor_and_invert(pattern, entries, factor, room):
-    return system.factorise(pattern, entries, factor), system.invert(pattern, factor, room)
+    return system.factorise(pattern, entries, 1.0, factor), system.invert(pattern, factor, room)
 
 
 def nested(random):

@@ -121,6 +121,12 @@ def log(x: Jet) -> Jet:
 
 
 @scalar
+def log1p(x: Jet) -> Jet:
+    slope = 1 / (1 + x.value)
+    return chain(x, elementary.log1p(x.value), slope, -slope * slope, 2 * slope * slope * slope)
+
+
+@scalar
 def log1p_exp(x: Jet) -> Jet:
     """log(1 + exp(x)), whose derivative is the logistic function p."""
     small, _ = elementary.exp_and_expm1(-abs(x.value))

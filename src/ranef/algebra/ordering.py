@@ -12,6 +12,8 @@ SMALL_TAIL = 300
 """A tail with fewer effects is not worth ordering."""
 DENSE_SHARE = 0.25
 """A level that meets more than this share of the others is cheaper in the dense tail."""
+WIDE_LEVEL = 16
+"""A factor of one level with this many effects belongs in the tail."""
 MAX_LINKS = 200_000_000
 
 
@@ -21,7 +23,7 @@ def elimination_order(layout: Layout) -> tuple[Indices, int]:
     chain = _nested_chain(layout, sizes)
     factors = chain + [number for number in range(len(sizes)) if number not in chain]
     head_size = sum(sizes[number] for number in chain)
-    if layout.size - head_size > SMALL_TAIL:
+    if chain and layout.size - head_size > SMALL_TAIL:
         return _order_levels(layout, chain)
     order, start = np.empty(layout.size, np.uint32), 0
     for number in factors:
@@ -31,15 +33,17 @@ def elimination_order(layout: Layout) -> tuple[Indices, int]:
 
 
 def _nested_chain(layout: Layout, sizes: list[int]) -> list[int]:
-    """The largest factor, and each factor that all before it are nested in.
+    """The largest factor, and each factor that all before it are nested in or apart from.
 
     Eliminating these in turn never links two levels of one of them.
     """
     chain: list[int] = []
     for outer in sorted(range(len(sizes)), key=lambda number: -sizes[number]):
-        cells = (layout.pairs[min(inner, outer), max(inner, outer)] for inner in chain)
+        if layout.groups[outer].levels == 1 and sizes[outer] >= WIDE_LEVEL:
+            continue
+        cells = (layout.pairs.get((min(inner, outer), max(inner, outer))) for inner in chain)
         if all(
-            pair.first_levels.size == layout.groups[inner].levels
+            pair is None or pair.first_levels.size == layout.groups[inner].levels
             for inner, pair in zip(chain, cells, strict=True)
         ):
             chain.append(outer)

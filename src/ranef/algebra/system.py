@@ -10,15 +10,15 @@ import math
 
 import numpy as np
 
-from ranef.algebra.blas import LEFT, LOWER, RIGHT, N, T, dpotrf, dpotri, dsymm, dsyrk, dtrsm
+from ranef.algebra.blas import LEFT, LOWER, RIGHT, N, T, dpotrf, dpotri, dsymm, dsyrk, dtrmm, dtrsm
 from ranef.algebra.pattern import Pattern
 from ranef.runtime.arrays import Floats
 from ranef.runtime.jit import helper, kernel
 
 
 @kernel
-def factorise(pattern: Pattern, entries: Floats, factor: Floats) -> float:
-    """Write L over the zeros of `factor`. Returns log|A + I|, or NaN if it is not positive."""
+def factorise(pattern: Pattern, entries: Floats, ridge: float, factor: Floats) -> float:
+    """Write L over the zeros of `factor`. Returns log|A + ridge I|, or NaN if not positive."""
     head, size, _, slots, starts, rows, row_starts, row_places, row_stops, heavy = pattern
     for entry in range(slots.size):
         factor[slots[entry]] = entries[entry]
@@ -28,7 +28,7 @@ def factorise(pattern: Pattern, entries: Floats, factor: Floats) -> float:
         if c < head:
             for place in range(starts[c], starts[c + 1]):
                 factor[column + rows[place]] = factor[place]
-        factor[column + np.uint64(c)] += 1.0
+        factor[column + np.uint64(c)] += ridge
         for item in range(row_starts[c], row_starts[c + 1]):
             multiplier = factor[row_places[item]]
             for place in range(row_places[item], row_stops[item]):
@@ -60,14 +60,16 @@ def solve_forward(pattern: Pattern, factor: Floats, x: Floats) -> None:
             x[own, r] = value = scale * x[own, r]
             for place in range(np.uint32(starts[c] + 1), starts[c + 1]):
                 x[order[rows[place]], r] -= factor[place] * value
-    _solve_tail(pattern, factor, T, x)
+    if pattern.tail:
+        _solve_tail(pattern, factor, T, x)
 
 
 @helper
 def solve_backward(pattern: Pattern, factor: Floats, x: Floats) -> None:
     """x <- inv(L') x."""
     head, _, order, _, starts, rows, _, _, _, _ = pattern
-    _solve_tail(pattern, factor, N, x)
+    if pattern.tail:
+        _solve_tail(pattern, factor, N, x)
     for c in range(head - 1, -1, -1):
         own, scale = order[c], 1.0 / factor[starts[c]]
         for r in range(x.shape[1]):
@@ -92,7 +94,7 @@ def _solve_tail(pattern: Pattern, factor: Floats, op: int, x: Floats) -> None:
     for c in range(size):
         for r in range(count):
             gathered[c, r] = x[order[head + c], r]
-    if size and count:
+    if count:
         dtrsm((RIGHT, LOWER, op, N, count, size, 1.0, factor[rows.size :], size, gathered, count))
     for c in range(size):
         for r in range(count):
@@ -101,16 +103,63 @@ def _solve_tail(pattern: Pattern, factor: Floats, op: int, x: Floats) -> None:
 
 @kernel
 def invert(pattern: Pattern, factor: Floats, inverse: Floats) -> Floats:
-    """The entries of M wherever A has one. `inverse` is zeroed room of the factor's size.
+    """The entries of M wherever A has one. `inverse` is zeroed room of the factor's size."""
+    size, source, tail = pattern.tail, factor[pattern.rows.size :], inverse[pattern.rows.size :]
+    for c in range(size):
+        for place in range(np.uint64(c * size + c), np.uint64(c * size + size)):
+            tail[place] = source[place]
+    if size:
+        dpotri((LOWER, size, tail, size))
+    return _sweep(pattern, factor, inverse)
 
-    Columns are finished from last to first. Until then, a head column of `inverse` holds M L.
+
+@helper
+def pull_back(
+    pattern: Pattern, factor: Floats, left: Floats, right: Floats, room: Floats
+) -> Floats:
+    """The derivative in A's entries of log|A + I| + 2 tr(left' L right), whose vectors stay put.
+
+    It is the symmetric M for which M L = diag(1 / L) + left right' wherever L has entries (Smith
+    1995). `left` and `right` have shape (q, 2), and `room` has the factor's size.
     """
-    head, size, _, slots, starts, rows, row_starts, row_places, row_stops, _ = pattern
-    _invert_tail(pattern, factor, inverse)
+    head, size, order, _, starts, rows, _, _, _, _ = pattern
+    for c in range(head):
+        first, second = right[order[c], 0], right[order[c], 1]
+        for place in range(starts[c], starts[c + 1]):
+            own = order[rows[place]]
+            room[place] = -left[own, 0] * first - left[own, 1] * second
+    if size:
+        source, tail = factor[rows.size :], room[rows.size :]
+        for c in range(size):
+            first, second = right[order[head + c], 0], right[order[head + c], 1]
+            for r in range(size):
+                own = order[head + r]
+                tail[c * size + r] = left[own, 0] * first + left[own, 1] * second
+        dtrmm((LEFT, LOWER, T, N, size, size, 1.0, source, size, tail, size))
+        for c in range(size):
+            tail[c * size + c] += 1.0
+            for r in range(c):
+                tail[c * size + r] = tail[r * size + c]
+        dtrsm((LEFT, LOWER, T, N, size, size, 1.0, source, size, tail, size))
+        dtrsm((RIGHT, LOWER, N, N, size, size, 1.0, source, size, tail, size))
+    return _sweep(pattern, factor, room)
+
+
+@helper
+def _sweep(pattern: Pattern, factor: Floats, inverse: Floats) -> Floats:
+    """Extend M from the tail, finishing columns from last to first, and return its entries.
+
+    Until then, a head column of `inverse` holds what is known of M L, less what M L is to be
+    beyond diag(1 / L).
+    """
+    head, size, _, slots, starts, rows, row_starts, row_places, row_stops, heavy = pattern
+    if heavy.size:
+        _add_panel(pattern, factor, inverse)
     for c in range(head + size - 1, -1, -1):
         column = _dense_column(head, size, rows.size, c)
         if c < head:
-            diagonal = scale = 1.0 / factor[starts[c]]
+            scale = 1.0 / factor[starts[c]]
+            diagonal = scale - inverse[starts[c]]
             for place in range(np.uint32(starts[c] + 1), starts[c + 1]):
                 inverse[column + rows[place]] = inverse[place] = -scale * inverse[place]
                 diagonal -= factor[place] * inverse[place]
@@ -130,22 +179,15 @@ def invert(pattern: Pattern, factor: Floats, inverse: Floats) -> Floats:
 
 
 @helper
-def _invert_tail(pattern: Pattern, factor: Floats, inverse: Floats) -> None:
-    """M's tail, and its share of M L in the heavy columns."""
+def _add_panel(pattern: Pattern, factor: Floats, inverse: Floats) -> None:
+    """The tail's share of M L in the heavy columns."""
     head, size, _, _, starts, rows, _, _, _, heavy = pattern
-    source, tail = factor[rows.size :], inverse[rows.size :]
-    for c in range(size):
-        for place in range(np.uint64(c * size + c), np.uint64(c * size + size)):
-            tail[place] = source[place]
-    if size:
-        dpotri((LOWER, size, tail, size))
-    if heavy.size:
-        panel, out = _panel(pattern, factor), np.empty((heavy.size, size))
-        dsymm((LEFT, LOWER, size, heavy.size, 1.0, tail, size, panel, size, 0.0, out, size))
-        for number in range(heavy.size):
-            for place in range(starts[heavy[number]], starts[heavy[number] + 1]):
-                if rows[place] >= head:
-                    inverse[place] = out[number, rows[place] - head]
+    tail, panel, out = inverse[rows.size :], _panel(pattern, factor), np.empty((heavy.size, size))
+    dsymm((LEFT, LOWER, size, heavy.size, 1.0, tail, size, panel, size, 0.0, out, size))
+    for number in range(heavy.size):
+        for place in range(starts[heavy[number]], starts[heavy[number] + 1]):
+            if rows[place] >= head:
+                inverse[place] += out[number, rows[place] - head]
 
 
 @helper

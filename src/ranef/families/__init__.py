@@ -16,6 +16,7 @@ from ranef.families.lognormal import Lognormal
 from ranef.families.negbinomial import NegativeBinomial
 from ranef.families.ordinal import Ordinal
 from ranef.families.poisson import Poisson
+from ranef.families.student import Student
 from ranef.families.weibull import Exponential, Weibull
 
 _KINDS: tuple[type[Family], ...] = (
@@ -26,6 +27,7 @@ _KINDS: tuple[type[Family], ...] = (
     Gamma,
     Beta,
     Ordinal,
+    Student,
 )
 _KINDS += (Cox, Weibull, Exponential, Lognormal, Loglogistic)
 FAMILIES: dict[str, type[Family]] = {kind.name: kind for kind in _KINDS}

@@ -68,7 +68,7 @@ class Response(NamedTuple):
 
 
 class Given(NamedTuple):
-    """What fixes each row's distribution. The arrays broadcast, with rows on the last axis."""
+    """What fixes each row's distribution. The arrays broadcast, over rows or (rows, draws)."""
 
     eta: Floats
     sizes: Floats | float = 1.0
@@ -77,7 +77,10 @@ class Given(NamedTuple):
     zero_inflation: Floats | float = -np.inf
     """The logit of an extra zero."""
     thresholds: Floats = np.empty(0)
+    """A row for each, with a column for each draw if there are draws."""
     categories: Floats = np.empty(0)
+    nu: Floats | float = np.inf
+    """The logarithm of Student's degrees of freedom."""
 
     @property
     def scale(self) -> Floats:

@@ -72,7 +72,7 @@ class Ordinal(Family):
 
     def probabilities(self, given: Given) -> Floats:
         """Each category's chance, on a new first axis."""
-        at_most = self.link.inverse(np.subtract.outer(given.thresholds, given.eta))
+        at_most = self.link.inverse(given.thresholds[:, None] - given.eta)
         return np.diff(at_most, axis=0, prepend=0.0, append=1.0)
 
     def mean(self, given: Given) -> Floats:
@@ -97,4 +97,4 @@ class Ordinal(Family):
 
     def draw(self, random: np.random.Generator, given: Given) -> Floats:
         latent = given.eta + self.link.forward(random.uniform(1e-300, 1, given.eta.shape))
-        return np.searchsorted(given.thresholds, latent).astype(float)
+        return np.asarray(sum(latent > threshold for threshold in given.thresholds), float)

@@ -17,7 +17,7 @@ from numba.extending import intrinsic
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-COMPILED_FOLDERS = ("algebra", "families", "likelihood", "runtime")
+COMPILED_FOLDERS = ("algebra", "families", "likelihood", "posterior", "runtime")
 _OPTIONS: dict[str, object] = {"error_model": "numpy", "fastmath": {"contract"}}
 _ROUTINES: list[Any] = []  # an address is good while its routine lives
 

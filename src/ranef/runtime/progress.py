@@ -5,28 +5,37 @@ import time
 from typing import Self
 
 QUIET_SECONDS = 2.0
+BAR = 24
 
 
 class Progress:
-    """Counts steps. Silent at first, and wherever nobody is watching."""
+    """Counts steps, with a bar if their total is known. Silent at first, and if nobody watches."""
 
-    def __init__(self, task: str) -> None:
-        self._task = task
+    def __init__(self, task: str, total: int | None = None) -> None:
         self._start = time.monotonic()
-        self._steps = 0
-        self._width = 0
+        self._line = ""
+        self.begin(task, total)
 
-    def step(self) -> None:
-        self._steps += 1
+    def begin(self, task: str, total: int | None = None) -> None:
+        """Go on to another part of the work."""
+        self._task, self._total, self._steps = task, total, 0
+
+    def step(self, count: int = 1) -> None:
+        self._steps += count
         seconds = time.monotonic() - self._start
         if seconds > QUIET_SECONDS and (sys.stderr.isatty() or "ipykernel" in sys.modules):
-            line = f"{self._task}: step {self._steps}, {seconds:.0f} s"
-            self._width = len(line)
-            print(f"\r{line}", end="", file=sys.stderr, flush=True)
+            state = f"step {self._steps}"
+            if self._total:
+                share = min(self._steps / self._total, 1.0)
+                state = f"[{'#' * round(BAR * share):-<{BAR}}] {share:.0%}"
+            line = f"{self._task}: {state}, {seconds:.0f} s".ljust(len(self._line))
+            if line != self._line:
+                self._line = line
+                print(f"\r{line}", end="", file=sys.stderr, flush=True)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._width:
-            print(f"\r{' ' * self._width}\r", end="", file=sys.stderr, flush=True)
+        if self._line:
+            print(f"\r{' ' * len(self._line)}\r", end="", file=sys.stderr, flush=True)

@@ -1,9 +1,11 @@
 """Run independent pieces of work on Python threads."""
 
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
-from threading import Thread
-from typing import TypeVar
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from functools import cache
+from threading import Event, Lock, Thread
+from typing import Any, TypeVar
 
 import numba
 
@@ -25,6 +27,62 @@ def run_all(work: Callable[[Piece], Result], pieces: Sequence[Piece]) -> list[Re
         return [work(piece) for piece in pieces]
     with ThreadPoolExecutor(workers) as pool:
         return list(pool.map(work, pieces))
+
+
+def run_in_steps(jobs: Sequence[Iterable[int]], advance: Callable[[int], None]) -> None:
+    """Run jobs that yield how much they have just done. Ctrl-C or an error ends all at a yield."""
+    stopping, reporting = Event(), Lock()
+
+    def run(job: Iterable[int]) -> None:
+        for amount in () if stopping.is_set() else job:
+            with reporting:
+                advance(amount)
+            if stopping.is_set():
+                return
+
+    if (workers := min(thread_count(), len(jobs))) <= 1:
+        for job in jobs:
+            run(job)
+        return
+    with ThreadPoolExecutor(workers) as pool:
+        try:
+            waiting = {pool.submit(run, job) for job in jobs}
+            while waiting:
+                done, waiting = wait(waiting, 0.2, FIRST_EXCEPTION)
+                for future in done:
+                    future.result()
+        finally:
+            stopping.set()
+
+
+class _BlasLimit:
+    """BLAS's thread count belongs to the process, so the last user to leave restores it."""
+
+    lock, users = Lock(), 0
+    limiter: Any = None
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """For work on threads of our own. BLAS would compete, and round differently with each count."""
+    with _BlasLimit.lock:
+        if not _BlasLimit.users:
+            _BlasLimit.limiter = _controller().limit(limits=1, user_api="blas")
+        _BlasLimit.users += 1
+    try:
+        yield
+    finally:
+        with _BlasLimit.lock:
+            _BlasLimit.users -= 1
+            if not _BlasLimit.users:
+                _BlasLimit.limiter.restore_original_limits()
+
+
+@cache
+def _controller() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
 
 
 def interruptibly(size: float, work: Callable[..., Result], *arguments: object) -> Result:

@@ -86,7 +86,7 @@ class Expansion:
             congruence(problem.layout.tables, root, self.zz),
             np.zeros(problem.pattern.length),
         )
-        self.logdet = system.factorise(problem.pattern, self.entries, self.factor)
+        self.logdet = system.factorise(problem.pattern, self.entries, 1.0, self.factor)
         self.sound = math.isfinite(self.logdet + self._whiten.sum())
 
     def solve(self, right: Floats, accuracy: float, free: bool = True) -> Floats:

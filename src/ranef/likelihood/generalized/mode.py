@@ -182,7 +182,7 @@ def _newton(
     factor: Floats,
 ) -> tuple[float, Floats, Floats, Floats, float]:
     entries = levelwise.congruence(tables, root, zz)
-    logdet = system.factorise(pattern, entries, factor)
+    logdet = system.factorise(pattern, entries, 1.0, factor)
     residual, step = np.empty(modes.shape), np.empty(modes.shape)
     levelwise.transform(tables, root, T, score, residual)
     for effect in range(len(modes)):

@@ -114,7 +114,7 @@ def build_model(
         start = predictors[-1].span.stop
         predictors.append(Predictor(name, columns, slice(start, start + len(columns))))
     if ordinal:
-        bases["thresholds"], around = _thresholds(response)
+        bases["thresholds"], around = threshold_columns(response)
         span = slice(len(x) - 1, len(x) - 1 + len(around[0]))
         predictors += [
             Predictor(*pair, span) for pair in zip(("lower", "upper"), around, strict=True)
@@ -130,7 +130,7 @@ def build_model(
     return model, Units(to_user, bases, products.group_basis)
 
 
-def _thresholds(response: Response) -> tuple[Basis, list[Floats]]:
+def threshold_columns(response: Response) -> tuple[Basis, list[Floats]]:
     """The columns that pick each row's lower and upper threshold."""
     count, rows = len(response.labels) - 1, response.values.size
     require_memory(3.0 * count * rows, f"{count:,} thresholds", "Merge some categories.")

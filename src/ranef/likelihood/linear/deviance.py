@@ -96,7 +96,7 @@ def _evaluate(
     tables, cone, pattern, (zz, zt, tt), rows, df, levels = problem
     variances, root, unroot = roots(cone, point)
     entries = levelwise.congruence(tables, root, zz)
-    value = system.factorise(pattern, entries, factor)
+    value = system.factorise(pattern, entries, 1.0, factor)
     levelwise.transform(tables, root, T, zt, whitened)
     system.solve_forward(pattern, factor, whitened)
     rank = len(tt) - 1

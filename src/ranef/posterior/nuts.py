@@ -1,0 +1,182 @@
+"""The no-U-turn sampler (Hoffman and Gelman 2014), with multinomial draws (Betancourt 2017).
+
+It moves in whitened coordinates, so its mass matrix is the identity. A trajectory doubles by
+merging equal stretches, as a binary counter carries. Each stretch keeps three vectors: the sum of
+its momenta, and those at its inner and outer ends.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ranef.posterior.target import Room, Target, log_posterior
+from ranef.runtime.arrays import Floats
+from ranef.runtime.jit import helper, kernel, summing
+
+MAX_DEPTH = 10
+DIVERGENCE = 1000.0
+"""The error in energy at which a trajectory has diverged."""
+STATISTICS = ("log_density", "energy", "acceptance", "steps", "diverged", "step_size")
+
+_POSITION, _MOMENTUM, _GRADIENT = range(3)
+_SUM, _INNER, _OUTER = range(3)
+
+
+class Metric(NamedTuple):
+    """Positions move by M times the momentum. M is diagonal, but for a last square block."""
+
+    scales: Floats
+    block: Floats
+
+
+@kernel
+def transitions(
+    target: Target,
+    metric: Metric,
+    room: Room,
+    random: np.random.Generator,
+    state: Floats,
+    step_size: float,
+    gains: Floats,
+    goal: float,
+    trace: Floats,
+    statistics: Floats,
+) -> float:
+    """Move state[0] once for each gain, and return the step size for the next move.
+
+    Each move changes log(step size) by its gain times (acceptance - goal). `trace` gets the
+    positions and the gradients there, shape (2, moves, d), and `statistics` a row of STATISTICS.
+    """
+    size = state.shape[1]
+    ends, stack = np.empty((3, 3, size)), np.empty((MAX_DEPTH + 2, 3, size))
+    value = log_posterior(target, state[_POSITION], room, state[_GRADIENT])
+    for move in range(gains.size):
+        for i in range(size):
+            state[_MOMENTUM, i] = random.standard_normal()
+        row = statistics[move]
+        value = _transition(target, metric, room, random, state, value, step_size, ends, stack, row)
+        step_size *= math.exp(gains[move] * (row[2] - goal))
+        _copy(state[_POSITION], trace[0, move])
+        _copy(state[_GRADIENT], trace[1, move])
+    return step_size
+
+
+@helper
+def _transition(
+    target: Target,
+    metric: Metric,
+    room: Room,
+    random: np.random.Generator,
+    state: Floats,
+    value: float,
+    step_size: float,
+    ends: Floats,
+    stack: Floats,
+    statistics: Floats,
+) -> float:
+    """ends holds the trajectory's two ends, and then the newest stretch's choice of a state."""
+    first_energy = energy = _dot(state[_MOMENTUM], state[_MOMENTUM]) / 2 - value
+    for part in range(3):
+        _copy(state[part], ends[0, part])
+        _copy(state[part], ends[1, part])
+    _copy(state[_MOMENTUM], stack[0, _SUM])
+    weight, accepted, steps, diverged, turned = 1.0, 0.0, 0, False, False
+    for depth in range(MAX_DEPTH):
+        side = int(random.random() < 0.5)
+        end, new_weight, new_value, new_energy, top = ends[side], 0.0, value, energy, 0
+        _copy(ends[1 - side, _MOMENTUM], stack[0, _INNER])
+        _copy(end[_MOMENTUM], stack[0, _OUTER])
+        for leaf in range(2**depth):
+            reached = _leapfrog(target, metric, room, end, step_size * (2 * side - 1))
+            own_energy, steps = _dot(end[_MOMENTUM], end[_MOMENTUM]) / 2 - reached, steps + 1
+            if (
+                not abs(own_energy - first_energy) < math.inf
+                or own_energy - first_energy > DIVERGENCE
+            ):
+                diverged = True
+                break
+            own_weight = math.exp(min(first_energy - own_energy, 600.0))
+            accepted, new_weight = accepted + min(own_weight, 1.0), new_weight + own_weight
+            if random.random() * new_weight < own_weight:
+                new_value, new_energy = reached, own_energy
+                _copy(end[_POSITION], ends[2, _POSITION])
+                _copy(end[_GRADIENT], ends[2, _GRADIENT])
+            top += 1
+            for part in range(3):
+                _copy(end[_MOMENTUM], stack[top, part])
+            carries = leaf
+            while carries & 1 and not turned:
+                turned, top, carries = _merge(stack[top - 1], stack[top]), top - 1, carries >> 1
+            if turned:
+                break
+        if diverged or turned:
+            break
+        if random.random() * weight < new_weight:  # favours the newer half, which is farther
+            value, energy = new_value, new_energy
+            _copy(ends[2, _POSITION], state[_POSITION])
+            _copy(ends[2, _GRADIENT], state[_GRADIENT])
+        weight += new_weight
+        if _merge(stack[0], stack[1]):
+            break
+    statistics[0], statistics[1], statistics[2] = value, energy, accepted / steps
+    statistics[3], statistics[4], statistics[5] = steps, diverged, step_size
+    return value
+
+
+@helper
+def _leapfrog(target: Target, metric: Metric, room: Room, state: Floats, step: float) -> float:
+    _kick(metric, state, step / 2)
+    scales, block = metric
+    for i in range(scales.size):
+        state[_POSITION, i] += step * scales[i] * state[_MOMENTUM, i]
+    for a in range(len(block)):
+        state[_POSITION, scales.size + a] += step * _dot(block[a], state[_MOMENTUM, scales.size :])
+    value = log_posterior(target, state[_POSITION], room, state[_GRADIENT])
+    _kick(metric, state, step / 2)
+    return value
+
+
+@helper
+def _kick(metric: Metric, state: Floats, step: float) -> None:
+    scales, block = metric
+    for i in range(scales.size):
+        state[_MOMENTUM, i] += step * scales[i] * state[_GRADIENT, i]
+    for a in range(len(block)):
+        push = step * state[_GRADIENT, scales.size + a]
+        for b in range(len(block)):
+            state[_MOMENTUM, scales.size + b] += push * block[a, b]
+
+
+@summing
+def _merge(older: Floats, newer: Floats) -> bool:
+    """Extend the older stretch by the newer. True if their union turns back on itself.
+
+    Either stretch with one more point must not turn either, or a whole orbit could go unseen.
+    """
+    whole_in = whole_out = old_in = old_out = new_in = new_out = 0.0
+    for i in range(older.shape[1]):
+        whole = older[_SUM, i] + newer[_SUM, i]
+        old, new = older[_SUM, i] + newer[_INNER, i], newer[_SUM, i] + older[_OUTER, i]
+        whole_in, whole_out = (
+            whole_in + whole * older[_INNER, i],
+            whole_out + whole * newer[_OUTER, i],
+        )
+        old_in, old_out = old_in + old * older[_INNER, i], old_out + old * newer[_INNER, i]
+        new_in, new_out = new_in + new * older[_OUTER, i], new_out + new * newer[_OUTER, i]
+        older[_SUM, i], older[_OUTER, i] = whole, newer[_OUTER, i]
+    return min(whole_in, whole_out, old_in, old_out, new_in, new_out) <= 0
+
+
+@summing
+def _dot(a: Floats, b: Floats) -> float:
+    total = 0.0
+    for i in range(a.size):
+        total += a[i] * b[i]
+    return total
+
+
+@helper
+def _copy(source: Floats, out: Floats) -> None:
+    for i in range(source.size):
+        out[i] = source[i]

@@ -1,0 +1,194 @@
+"""The log posterior in coordinates that make it nearly standard normal, with its gradient.
+
+Let x hold the group effects and the mean's coefficients, and theta all else. A `Guide` is a
+Gaussian stand-in for the likelihood, exp(kappa (s'x - x'A x / 2)). With the prior it gives x the
+precision Q(theta) = L L' and the mean inv(Q) t. A position is (z, theta), where
+
+    x = inv(L') (inv(L) t + z).
+
+So a group with few rows is non-centred, one with many is centred, and each changes over as the sds
+do. The guide only chooses coordinates: the density is the exact one, times the Jacobian 1 / |L|.
+docs/methods.md derives the gradient.
+"""
+
+import math
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from ranef.algebra import system
+from ranef.algebra.pattern import Pattern
+from ranef.posterior.covariance import Covariances, add_root_gradient, fill_roots
+from ranef.posterior.density import Density, Scratch, fill_others, log_density
+from ranef.runtime.arrays import Floats, Integers
+from ranef.runtime.jit import helper, kernel
+
+
+class Guide(NamedTuple):
+    """In a layout whose last factor has one level, whose effects are the mean's coefficients."""
+
+    groups: Integers
+    """As `Tables.groups`."""
+    pattern: Pattern
+    entries: Floats
+    """Of A."""
+    score: Floats
+    """s."""
+    prior_precision: Floats
+    prior_score: Floats
+    """Those of a normal stand-in for the coefficients' prior."""
+    tilt: Floats
+    """log(kappa) is tilt @ (1, the other predictors' numbers): it follows the dispersion."""
+    within: int
+    """How many of the entries lie within a factor. Each of the others stands for two."""
+
+
+class Target(NamedTuple):
+    density: Density
+    covariances: Covariances
+    guide: Guide
+
+
+class Room(NamedTuple):
+    """What one thread's evaluations write to."""
+
+    scratch: Scratch
+    roots: Floats
+    slopes: Floats
+    entries: Floats
+    factor: Floats
+    adjoint: Floats
+    vectors: Floats
+    """inv(L) t, x, and two more, each of shape (q + p, 1)."""
+    pairs: Floats
+
+    @classmethod
+    def of(cls, target: Target) -> Self:
+        density, covariances, guide = target
+        order, size = covariances.firsts.size, guide.score.size
+        small = np.zeros((4, order, order)), np.zeros(covariances.size)
+        large = np.empty(guide.entries.size), *np.zeros((2, guide.pattern.length))
+        return cls(
+            Scratch.of(density), *small, *large, np.zeros((4, size, 1)), np.zeros((2, size, 2))
+        )
+
+
+@helper
+def condition(target: Target, theta: Floats, room: Room, by_theta: Floats) -> tuple[float, float]:
+    """Find L and inv(L) t. Returns the terms of the log density in theta alone, and kappa."""
+    guide, covariances, roots, entries = target.guide, target.covariances, room.roots, room.entries
+    total, log_kappa = fill_roots(covariances, theta, roots, room.slopes, by_theta), guide.tilt[0]
+    for j in range(1, guide.tilt.size):
+        log_kappa += guide.tilt[j] * theta[room.slopes.size + j - 1]
+    kappa, start = math.exp(log_kappa), 0
+    for entry in range(entries.size):
+        entries[entry] = kappa * guide.entries[entry]
+    for factor in range(len(guide.groups)):
+        levels, column, width = (
+            guide.groups[factor, 1],
+            guide.groups[factor, 2],
+            guide.groups[factor, 3],
+        )
+        for a in range(width):
+            for b in range(width):
+                if column < roots.shape[1]:
+                    precision = 0.0
+                    for c in range(column + max(a, b), column + width):
+                        precision += roots[1, c, column + a] * roots[1, c, column + b]
+                    roots[3, column + a, column + b] = precision
+                else:
+                    precision = guide.prior_precision[a, b]
+                for level in range(levels):
+                    entries[np.uint64(start + (a * levels + level) * width + b)] += precision
+        start += levels * width * width
+    for place in range(room.factor.size):
+        room.factor[place] = 0.0
+    total -= system.factorise(guide.pattern, entries, 0.0, room.factor) / 2
+    whitened = room.vectors[0]
+    for effect in range(guide.score.size):
+        whitened[effect, 0] = kappa * guide.score[effect] + guide.prior_score[effect]
+    system.solve_forward(guide.pattern, room.factor, whitened)
+    return total, kappa
+
+
+@helper
+def _place(guide: Guide, z: Floats, room: Room) -> Floats:
+    x = room.vectors[1]
+    for effect in range(len(x)):
+        x[effect, 0] = room.vectors[0, effect, 0] + z[effect]
+    system.solve_backward(guide.pattern, room.factor, x)
+    return x
+
+
+@kernel
+def log_posterior(target: Target, position: Floats, room: Room, gradient: Floats) -> float:
+    """Less a constant. Also writes the gradient, and leaves x in room.vectors[1]."""
+    guide, size, count = target.guide, target.guide.score.size, room.slopes.size
+    theta, by_theta, vectors = position[size:], gradient[size:], room.vectors
+    total, kappa = condition(target, theta, room, by_theta)
+    x, by_z, by_t = _place(guide, position, room), vectors[2], vectors[3]
+    total += log_density(
+        target.density, room.roots[3], x, theta[count:], room.scratch, by_z, by_theta[count:]
+    )
+    system.solve_forward(guide.pattern, room.factor, by_z)
+    for effect in range(size):
+        gradient[effect] = by_t[effect, 0] = by_z[effect, 0]
+    system.solve_backward(guide.pattern, room.factor, by_t)
+    left, right, by_kappa = room.pairs[0], room.pairs[1], 0.0
+    for effect in range(size):
+        left[effect, 0], left[effect, 1] = x[effect, 0], by_t[effect, 0]
+        right[effect, 0], right[effect, 1] = by_z[effect, 0], vectors[0, effect, 0]
+        by_kappa += by_t[effect, 0] * guide.score[effect]
+    by_system = system.pull_back(guide.pattern, room.factor, left, right, room.adjoint)
+    if guide.tilt.size > 1:
+        for entry in range(by_system.size):
+            by_kappa -= (
+                by_system[entry] * guide.entries[entry] * (0.5 if entry < guide.within else 1)
+            )
+        for j in range(1, guide.tilt.size):
+            by_theta[count + j - 1] += kappa * by_kappa * guide.tilt[j]
+    _level_squares(guide.groups, x, by_system, room.roots[3])
+    add_root_gradient(target.covariances.firsts, room.roots, room.slopes, room.roots[3], by_theta)
+    return total
+
+
+@helper
+def _level_squares(groups: Integers, x: Floats, entries: Floats, out: Floats) -> None:
+    """The sum over levels of their effects' outer product and their diagonal block of entries."""
+    start = 0
+    for factor in range(len(groups)):
+        first, levels = groups[factor, 0], groups[factor, 1]
+        column, width = groups[factor, 2], groups[factor, 3]
+        for a in range(width if column < len(out) else 0):
+            for b in range(a + 1):
+                total = 0.0
+                for level in range(levels):
+                    total += entries[np.uint64(start + (a * levels + level) * width + b)]
+                    left, right = first + a * levels + level, first + b * levels + level
+                    total += x[np.uint64(left), 0] * x[np.uint64(right), 0]
+                out[column + a, column + b] = out[column + b, column + a] = total
+        start += levels * width * width
+
+
+@kernel
+def locate(target: Target, positions: Floats, room: Room, free: Floats, roots: Floats) -> None:
+    """For each row of `positions`, write x followed by the other free coefficients, and Lambda."""
+    size, unused = target.guide.score.size, np.empty(room.slopes.size)
+    for draw in range(len(positions)):
+        condition(target, positions[draw, size:], room, unused)
+        x = _place(target.guide, positions[draw], room)
+        for effect in range(size):
+            free[draw, effect] = x[effect, 0]
+        fill_others(target.density.anchor, positions[draw, size + unused.size :], free[draw, size:])
+        for a in range(roots.shape[1]):
+            for b in range(roots.shape[1]):
+                roots[draw, a, b] = room.roots[0, a, b]
+
+
+def placed(target: Target, positions: Floats, room: Room) -> tuple[Floats, Floats]:
+    """What `locate` writes."""
+    count, order = len(positions), target.covariances.firsts.size
+    free = np.empty((count, target.density.incidence.size + target.density.to_priors.shape[1] - 1))
+    roots = np.empty((count, order, order))
+    locate(target, positions, room, free, roots)
+    return free, roots
