@@ -10,7 +10,7 @@ from numba import carray
 
 from ranef.runtime.arrays import Floats
 from ranef.runtime.fortran import letter, linked, routine
-from ranef.runtime.jit import helper, kernel, routine_address, summing
+from ranef.runtime.jit import helper, kernel, lean, routine_address
 
 N, T = letter("N"), letter("T")
 """An operand as it is, or transposed."""
@@ -119,7 +119,7 @@ def weighted_product(left: Floats, weights: Floats, right: Floats) -> Floats:
             for row in range(np.uint64(count)):
                 scaled[a, row] = weights[first + row] * left[a, first + row]
             for b in range(a * symmetric, wide if out.size <= 400 else 0):  # too thin for BLAS
-                out[a, b] += _dot(scaled[a], right[b, start:], count)
+                out[a, b] += dot(scaled[a, :count], right[b, start:])
                 if symmetric:
                     out[b, a] = out[a, b]
         if out.size > 400:
@@ -129,10 +129,11 @@ def weighted_product(left: Floats, weights: Floats, right: Floats) -> Floats:
     return out
 
 
-@summing
-def _dot(a: Floats, b: Floats, count: int) -> float:
+@lean
+def dot(a: Floats, b: Floats) -> float:
+    """Over the length of `a`."""
     total = 0.0
-    for i in range(np.uint64(count)):
+    for i in range(a.size):
         total += a[i] * b[i]
     return total
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from ranef.algebra.layout import Layout
 from ranef.runtime.arrays import Codes, Floats, Indices, Integers
-from ranef.runtime.jit import helper, kernel
+from ranef.runtime.jit import helper, kernel, lean
 
 
 class Incidence(NamedTuple):
@@ -80,10 +80,16 @@ def _scatter(cells: Indices, first: int, step: int, a: Floats, b: Floats, out: F
 def totals(incidence: Incidence, values: Floats) -> Floats:
     """Z' values, shape (q, 1)."""
     out = np.zeros(incidence.size)
+    add_totals(incidence, values, out)
+    return out.reshape(out.size, 1)
+
+
+@lean
+def add_totals(incidence: Incidence, values: Floats, out: Floats) -> None:
+    """out += Z' values."""
     for column in range(len(incidence.z)):
         factor, first = incidence.effects[column, 0], incidence.effects[column, 1]
         _scatter(incidence.cells[factor], first, 1, incidence.z[column], values, out)
-    return out.reshape(out.size, 1)
 
 
 @kernel

@@ -13,10 +13,10 @@ import numpy as np
 from ranef.algebra.blas import LEFT, LOWER, RIGHT, N, T, dpotrf, dpotri, dsymm, dsyrk, dtrmm, dtrsm
 from ranef.algebra.pattern import Pattern
 from ranef.runtime.arrays import Floats
-from ranef.runtime.jit import helper, kernel
+from ranef.runtime.jit import helper, kernel, lean, lean_kernel
 
 
-@kernel
+@lean_kernel
 def factorise(pattern: Pattern, entries: Floats, ridge: float, factor: Floats) -> float:
     """Write L over the zeros of `factor`. Returns log|A + ridge I|, or NaN if not positive."""
     head, size, _, slots, starts, rows, row_starts, row_places, row_stops, heavy = pattern
@@ -42,7 +42,7 @@ def factorise(pattern: Pattern, entries: Floats, ridge: float, factor: Floats) -
                 logdet, pivots = logdet + math.log(pivots), 1.0
     tail = factor[rows.size :]
     if heavy.size:
-        dsyrk((LOWER, N, size, heavy.size, -1.0, _panel(pattern, factor), size, 1.0, tail, size))
+        _subtract_panel(pattern, factor)
     if size and dpotrf((LOWER, size, tail, size)):
         return math.nan
     for c in range(size):
@@ -50,7 +50,7 @@ def factorise(pattern: Pattern, entries: Floats, ridge: float, factor: Floats) -
     return 2 * (logdet + math.log(pivots))
 
 
-@helper
+@lean
 def solve_forward(pattern: Pattern, factor: Floats, x: Floats) -> None:
     """x <- inv(L) x, for x of shape (q, r). Row order[c] of x belongs to column c."""
     head, _, order, _, starts, rows, _, _, _, _ = pattern
@@ -64,7 +64,7 @@ def solve_forward(pattern: Pattern, factor: Floats, x: Floats) -> None:
         _solve_tail(pattern, factor, T, x)
 
 
-@helper
+@lean
 def solve_backward(pattern: Pattern, factor: Floats, x: Floats) -> None:
     """x <- inv(L') x."""
     head, _, order, _, starts, rows, _, _, _, _ = pattern
@@ -110,14 +110,16 @@ def invert(pattern: Pattern, factor: Floats, inverse: Floats) -> Floats:
             tail[place] = source[place]
     if size:
         dpotri((LOWER, size, tail, size))
-    return _sweep(pattern, factor, inverse)
+    entries = np.empty(pattern.slots.size)
+    _sweep(pattern, factor, inverse, entries)
+    return entries
 
 
-@helper
+@lean
 def pull_back(
-    pattern: Pattern, factor: Floats, left: Floats, right: Floats, room: Floats
-) -> Floats:
-    """The derivative in A's entries of log|A + I| + 2 tr(left' L right), whose vectors stay put.
+    pattern: Pattern, factor: Floats, left: Floats, right: Floats, room: Floats, entries: Floats
+) -> None:
+    """Write the derivative in A's entries of log|A + I| + 2 tr(left' L right).
 
     It is the symmetric M for which M L = diag(1 / L) + left right' wherever L has entries (Smith
     1995). `left` and `right` have shape (q, 2), and `room` has the factor's size.
@@ -142,12 +144,12 @@ def pull_back(
                 tail[c * size + r] = tail[r * size + c]
         dtrsm((LEFT, LOWER, T, N, size, size, 1.0, source, size, tail, size))
         dtrsm((RIGHT, LOWER, N, N, size, size, 1.0, source, size, tail, size))
-    return _sweep(pattern, factor, room)
+    _sweep(pattern, factor, room, entries)
 
 
-@helper
-def _sweep(pattern: Pattern, factor: Floats, inverse: Floats) -> Floats:
-    """Extend M from the tail, finishing columns from last to first, and return its entries.
+@lean
+def _sweep(pattern: Pattern, factor: Floats, inverse: Floats, entries: Floats) -> None:
+    """Extend M from the tail, finishing columns from last to first, and write its entries.
 
     Until then, a head column of `inverse` holds what is known of M L, less what M L is to be
     beyond diag(1 / L).
@@ -172,10 +174,15 @@ def _sweep(pattern: Pattern, factor: Floats, inverse: Floats) -> Floats:
                 inverse[place] += entry * multiplier
                 total += entry * factor[place]
             inverse[own] += total
-    entries = np.empty(slots.size)
     for entry in range(slots.size):
         entries[entry] = inverse[slots[entry]]
-    return entries
+
+
+@helper
+def _subtract_panel(pattern: Pattern, factor: Floats) -> None:
+    """The heavy columns' share of the tail."""
+    size, tail, panel = pattern.tail, factor[pattern.rows.size :], _panel(pattern, factor)
+    dsyrk((LOWER, N, size, len(panel), -1.0, panel, size, 1.0, tail, size))
 
 
 @helper

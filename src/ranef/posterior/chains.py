@@ -14,9 +14,10 @@ from ranef.posterior.draws import NUTS, Draws, Settings
 from ranef.posterior.guides import Structures, exact_guide, used_target
 from ranef.posterior.mode import Mode
 from ranef.posterior.model import Model
-from ranef.posterior.nuts import STATISTICS, Metric, transitions
+from ranef.posterior.nuts import STATISTICS, WORK, LogDensity, Metric, Uniform, transitions
 from ranef.posterior.target import Room, log_posterior, placed
 from ranef.runtime.arrays import Floats
+from ranef.runtime.jit import entry_address
 from ranef.runtime.progress import Progress
 from ranef.runtime.threads import run_in_steps
 
@@ -36,7 +37,9 @@ class _Chain:
     def __init__(self, random: np.random.Generator, mode: Mode) -> None:
         """Start at a draw from the approximation about the mode, with theta spread more widely."""
         self.random, self.room = random, Room.of(mode.used)
-        self.state, self.steps = np.zeros((3, mode.position.size)), 15.0
+        self.work, self.steps = np.empty((WORK, 3, mode.position.size)), 15.0
+        self.state, interface = self.work[0], random.bit_generator.ctypes
+        self.uniform = Uniform(interface.next_double, interface.state_address)
         noise, dense = (
             random.standard_normal(mode.position.size),
             mode.position.size - len(mode.root),
@@ -81,6 +84,10 @@ class Chains:
         self._chains = [_Chain(random, mode) for random in streams]
         self._metric = Metric(
             np.ones(mode.position.size - len(mode.root)), np.ascontiguousarray(mode.root)
+        )
+        position = mode.position
+        self._address = entry_address(
+            log_posterior, mode.used, position, self._chains[0].room, position
         )
         self.step_size = min(1.2 * mode.position.size**-0.25, 0.7)
 
@@ -137,6 +144,7 @@ class Chains:
     ) -> Iterator[tuple[Floats, Floats]]:
         """Short enough for the progress bar and Ctrl-C."""
         size, step_size = chain.state.shape[1], self.step_size
+        density = LogDensity(self._address, self._target, chain.room)
         while gains.size:
             most = min(
                 BATCH_NANOSECONDS / self._structures.gradient_cost / chain.steps,
@@ -144,7 +152,8 @@ class Chains:
             )
             own, gains = np.split(gains, [multiple * max(int(most / multiple), 1)])
             trace, statistics = np.empty((2, own.size, size)), np.empty((own.size, len(STATISTICS)))
-            moving = self._target, self._metric, chain.room, chain.random, chain.state
+            chain.random.standard_normal(out=trace[0])
+            moving = density, self._metric, chain.uniform, chain.work
             step_size = transitions(*moving, step_size, own, acceptance, trace, statistics)
             chain.steps = float(statistics[:, _STEPS].mean())
             yield trace, statistics

@@ -15,7 +15,7 @@ import numpy as np
 
 from ranef.posterior.distributions import log_prior
 from ranef.runtime.arrays import Floats, Integers
-from ranef.runtime.jit import helper
+from ranef.runtime.jit import lean
 
 
 class Covariances(NamedTuple):
@@ -39,7 +39,7 @@ class Covariances(NamedTuple):
         return np.r_[soft + np.log(-np.expm1(-soft)), np.zeros(self.shapes.size)]
 
 
-@helper
+@lean
 def fill_roots(
     covariances: Covariances, numbers: Floats, roots: Floats, slopes: Floats, gradient: Floats
 ) -> float:
@@ -76,7 +76,7 @@ def fill_roots(
     return total
 
 
-@helper
+@lean
 def add_root_gradient(
     firsts: Integers, roots: Floats, slopes: Floats, squares: Floats, gradient: Floats
 ) -> None:

@@ -6,12 +6,12 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from ranef.algebra import rowwise
-from ranef.algebra.blas import N, T, gemm
+from ranef.algebra.blas import dot
 from ranef.algebra.rowwise import Incidence
 from ranef.families.evaluation import Rowwise, evaluate
 from ranef.posterior.distributions import log_prior
 from ranef.runtime.arrays import Floats, Integers
-from ranef.runtime.jit import helper, kernel, summing
+from ranef.runtime.jit import lean, lean_kernel
 
 
 class Density(NamedTuple):
@@ -42,15 +42,21 @@ class Scratch(NamedTuple):
     terms: Floats
     free: Floats
     """The free coefficients followed by 1, and the derivatives in them."""
+    pulls: Floats
 
     @classmethod
     def of(cls, density: Density) -> Self:
         count, rows = len(density.spans), density.offset.size
         free = np.ones((2, density.to_priors.shape[1]))
-        return cls(np.empty((count, rows)), np.empty((1 + count, rows)), free)
+        return cls(
+            np.empty((count, rows)),
+            np.empty((1 + count, rows)),
+            free,
+            np.empty(density.incidence.size),
+        )
 
 
-@kernel
+@lean_kernel
 def log_density(
     density: Density,
     precision: Floats,
@@ -61,33 +67,43 @@ def log_density(
     by_numbers: Floats,
 ) -> float:
     """Given inv(G), and without its determinant. Leaves the rows' predictors in `scratch`."""
-    predictors, terms, both = scratch
+    predictors, terms, both, pulls = scratch
     free, by_free, effects = both[0], both[1], density.incidence.size
     width = len(x) - effects
     for j in range(width):
         free[j] = x[effects + j, 0]
     fill_others(density.anchor, numbers, free[width:])
     total = _coefficient_priors(density.to_priors, density.priors, free, by_free)
-    for j in range(len(predictors)):
-        first, start, count = density.spans[j, 0], density.spans[j, 1], density.spans[j, 2]
-        own = free[start : start + count].reshape(1, count)
-        gemm(1.0, own, N, density.columns[first : first + count], N, 0.0, predictors[j : j + 1])
-    for row in range(density.offset.size):
-        predictors[0, row] += density.offset[row]
-    rowwise.add_effects(density.incidence, x, predictors[0])
+    _predict(density, free, x, predictors)
     evaluate(density.rowwise, predictors, terms)
     for j in range(len(predictors)):
         first, start, count = density.spans[j, 0], density.spans[j, 1], density.spans[j, 2]
-        own = by_free[start : start + count].reshape(1, count)
-        gemm(1.0, terms[j + 1 : j + 2], N, density.columns[first : first + count], T, 1.0, own)
-    pulls = rowwise.totals(density.incidence, terms[1])
+        for column in range(count):
+            by_free[start + column] += dot(density.columns[first + column], terms[1 + j])
+    for effect in range(effects):
+        pulls[effect] = 0.0
+    rowwise.add_totals(density.incidence, terms[1], pulls)
     for j in range(width):
         by_x[effects + j, 0] = by_free[j]
     total += _sum(terms[0]) + _effect_priors(density.groups, precision, x, pulls, by_x)
     return total + _chain_others(density.anchor, numbers, by_free[width:], by_numbers)
 
 
-@kernel
+@lean
+def _predict(density: Density, free: Floats, x: Floats, predictors: Floats) -> None:
+    for j in range(len(predictors)):
+        first, start, count = density.spans[j, 0], density.spans[j, 1], density.spans[j, 2]
+        own = predictors[j]
+        for row in range(own.size):
+            own[row] = 0.0 if j else density.offset[row]
+        for column in range(count):
+            values, coefficient = density.columns[first + column], free[start + column]
+            for row in range(own.size):
+                own[row] += coefficient * values[row]
+    rowwise.add_effects(density.incidence, x, predictors[0])
+
+
+@lean_kernel
 def fill_others(anchor: int, numbers: Floats, free: Floats) -> None:
     """The other predictors' free coefficients."""
     if anchor < 0:
@@ -101,7 +117,7 @@ def fill_others(anchor: int, numbers: Floats, free: Floats) -> None:
         free[j] = free[j + 1] - math.exp(numbers[j])
 
 
-@helper
+@lean
 def _chain_others(anchor: int, numbers: Floats, by_free: Floats, by_numbers: Floats) -> float:
     """The chain rule for `fill_others`. Returns its log Jacobian."""
     if anchor < 0:
@@ -118,7 +134,7 @@ def _chain_others(anchor: int, numbers: Floats, by_free: Floats, by_numbers: Flo
     return _sum(numbers)
 
 
-@summing
+@lean
 def _coefficient_priors(to_priors: Floats, priors: Floats, free: Floats, by_free: Floats) -> float:
     total = 0.0
     for j in range(free.size):
@@ -134,14 +150,14 @@ def _coefficient_priors(to_priors: Floats, priors: Floats, free: Floats, by_free
     return total
 
 
-@summing
+@lean
 def _effect_priors(
     groups: Integers, precision: Floats, x: Floats, pulls: Floats, by_x: Floats
 ) -> float:
     """-b' inv(G) b / 2 over all levels. by_x gets its gradient, plus the rows' pulls."""
     total = 0.0
     for effect in range(len(pulls)):
-        by_x[effect, 0] = pulls[effect, 0]
+        by_x[effect, 0] = pulls[effect]
     for factor in range(len(groups)):
         first, levels = groups[factor, 0], groups[factor, 1]
         column, width = groups[factor, 2], groups[factor, 3]
@@ -155,7 +171,7 @@ def _effect_priors(
     return total / 2
 
 
-@summing
+@lean
 def _sum(values: Floats) -> float:
     total = 0.0
     for i in range(values.size):

@@ -8,7 +8,7 @@ import numpy as np
 
 from ranef.errors import RanefError, listing, nearest
 from ranef.runtime.arrays import Floats
-from ranef.runtime.jit import helper
+from ranef.runtime.jit import lean
 
 ARGUMENTS = {
     "normal": ("mean", "sd"),
@@ -103,7 +103,7 @@ def read_prior(key: str, text: object) -> Prior:
     return Prior(name, tuple(values), parts[3] is not None)
 
 
-@helper
+@lean
 def log_prior(forms: Floats, number: int, value: float) -> tuple[float, float]:
     """The log density, less a constant, of a value or of a positive one's log; and its slope."""
     form, df, centre, scale = forms[number, 0], forms[number, 1], forms[number, 2], forms[number, 3]

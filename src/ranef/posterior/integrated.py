@@ -18,7 +18,7 @@ from ranef.posterior.mode import Mode
 from ranef.posterior.model import Model
 from ranef.posterior.target import Room, Target, condition, placed
 from ranef.runtime.arrays import Floats, Integers
-from ranef.runtime.jit import kernel
+from ranef.runtime.jit import kernel, lean_kernel
 from ranef.runtime.progress import Progress
 from ranef.runtime.threads import run_in_steps
 
@@ -145,7 +145,7 @@ class Integrated:
                 yield count
 
 
-@kernel
+@lean_kernel
 def _weigh(
     target: Target, rows: float, squares: float, thetas: Floats, room: Room, logs: Floats
 ) -> None:
@@ -153,7 +153,7 @@ def _weigh(
 
     `squares` is the weighted sum of squares of the response less the offset.
     """
-    unused, priors = np.empty(room.slopes.size), target.density.priors
+    unused, priors = room.slopes[1], target.density.priors
     for draw in range(len(thetas)):
         log_sigma = thetas[draw, -1]
         total, _ = condition(target, thetas[draw], room, unused)

@@ -6,21 +6,35 @@ its momenta, and those at its inner and outer ends.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from ranef.posterior.target import Room, Target, log_posterior
+from ranef.algebra.blas import dot
 from ranef.runtime.arrays import Floats
-from ranef.runtime.jit import helper, kernel, summing
+from ranef.runtime.jit import call_entry, lean, lean_kernel
 
 MAX_DEPTH = 10
+WORK = MAX_DEPTH + 6
 DIVERGENCE = 1000.0
 """The error in energy at which a trajectory has diverged."""
 STATISTICS = ("log_density", "energy", "acceptance", "steps", "diverged", "step_size")
 
 _POSITION, _MOMENTUM, _GRADIENT = range(3)
 _SUM, _INNER, _OUTER = range(3)
+
+
+class LogDensity(NamedTuple):
+    """A kernel (target, position, room, gradient) that returns it, and writes its gradient."""
+
+    address: int
+    target: Any
+    room: Any
+
+
+class Uniform(NamedTuple):
+    """A numpy bit generator's C interface: draw(state) is uniform on [0, 1)."""
+
+    draw: Any
+    state: int
 
 
 class Metric(NamedTuple):
@@ -30,44 +44,41 @@ class Metric(NamedTuple):
     block: Floats
 
 
-@kernel
+@lean_kernel
 def transitions(
-    target: Target,
+    density: LogDensity,
     metric: Metric,
-    room: Room,
-    random: np.random.Generator,
-    state: Floats,
+    random: Uniform,
+    work: Floats,
     step_size: float,
     gains: Floats,
     goal: float,
     trace: Floats,
     statistics: Floats,
 ) -> float:
-    """Move state[0] once for each gain, and return the step size for the next move.
+    """Move work[0, 0] once for each gain, and return the step size for the next move.
 
-    Each move changes log(step size) by its gain times (acceptance - goal). `trace` gets the
-    positions and the gradients there, shape (2, moves, d), and `statistics` a row of STATISTICS.
+    Each move changes log(step size) by its gain times (acceptance - goal). `work` has shape
+    (WORK, 3, d). trace[0] comes with a standard normal momentum for each move, and gets the
+    positions. trace[1] gets the gradients there, and `statistics` a row of STATISTICS.
     """
-    size = state.shape[1]
-    ends, stack = np.empty((3, 3, size)), np.empty((MAX_DEPTH + 2, 3, size))
-    value = log_posterior(target, state[_POSITION], room, state[_GRADIENT])
+    state, ends, stack = work[0], work[1:4], work[4:]
+    value = _evaluate(density, state)
     for move in range(gains.size):
-        for i in range(size):
-            state[_MOMENTUM, i] = random.standard_normal()
+        _copy(trace[0, move], state[_MOMENTUM])
         row = statistics[move]
-        value = _transition(target, metric, room, random, state, value, step_size, ends, stack, row)
+        value = _transition(density, metric, random, state, value, step_size, ends, stack, row)
         step_size *= math.exp(gains[move] * (row[2] - goal))
         _copy(state[_POSITION], trace[0, move])
         _copy(state[_GRADIENT], trace[1, move])
     return step_size
 
 
-@helper
+@lean
 def _transition(
-    target: Target,
+    density: LogDensity,
     metric: Metric,
-    room: Room,
-    random: np.random.Generator,
+    random: Uniform,
     state: Floats,
     value: float,
     step_size: float,
@@ -76,20 +87,20 @@ def _transition(
     statistics: Floats,
 ) -> float:
     """ends holds the trajectory's two ends, and then the newest stretch's choice of a state."""
-    first_energy = energy = _dot(state[_MOMENTUM], state[_MOMENTUM]) / 2 - value
+    first_energy = energy = dot(state[_MOMENTUM], state[_MOMENTUM]) / 2 - value
     for part in range(3):
         _copy(state[part], ends[0, part])
         _copy(state[part], ends[1, part])
     _copy(state[_MOMENTUM], stack[0, _SUM])
     weight, accepted, steps, diverged, turned = 1.0, 0.0, 0, False, False
     for depth in range(MAX_DEPTH):
-        side = int(random.random() < 0.5)
+        side = int(random.draw(random.state) < 0.5)
         end, new_weight, new_value, new_energy, top = ends[side], 0.0, value, energy, 0
         _copy(ends[1 - side, _MOMENTUM], stack[0, _INNER])
         _copy(end[_MOMENTUM], stack[0, _OUTER])
         for leaf in range(2**depth):
-            reached = _leapfrog(target, metric, room, end, step_size * (2 * side - 1))
-            own_energy, steps = _dot(end[_MOMENTUM], end[_MOMENTUM]) / 2 - reached, steps + 1
+            reached = _leapfrog(density, metric, end, step_size * (2 * side - 1))
+            own_energy, steps = dot(end[_MOMENTUM], end[_MOMENTUM]) / 2 - reached, steps + 1
             if (
                 not abs(own_energy - first_energy) < math.inf
                 or own_energy - first_energy > DIVERGENCE
@@ -98,7 +109,7 @@ def _transition(
                 break
             own_weight = math.exp(min(first_energy - own_energy, 600.0))
             accepted, new_weight = accepted + min(own_weight, 1.0), new_weight + own_weight
-            if random.random() * new_weight < own_weight:
+            if random.draw(random.state) * new_weight < own_weight:
                 new_value, new_energy = reached, own_energy
                 _copy(end[_POSITION], ends[2, _POSITION])
                 _copy(end[_GRADIENT], ends[2, _GRADIENT])
@@ -112,7 +123,9 @@ def _transition(
                 break
         if diverged or turned:
             break
-        if random.random() * weight < new_weight:  # favours the newer half, which is farther
+        if (
+            random.draw(random.state) * weight < new_weight
+        ):  # favours the newer half, which is farther
             value, energy = new_value, new_energy
             _copy(ends[2, _POSITION], state[_POSITION])
             _copy(ends[2, _GRADIENT], state[_GRADIENT])
@@ -124,20 +137,27 @@ def _transition(
     return value
 
 
-@helper
-def _leapfrog(target: Target, metric: Metric, room: Room, state: Floats, step: float) -> float:
+@lean
+def _leapfrog(density: LogDensity, metric: Metric, state: Floats, step: float) -> float:
     _kick(metric, state, step / 2)
     scales, block = metric
     for i in range(scales.size):
         state[_POSITION, i] += step * scales[i] * state[_MOMENTUM, i]
     for a in range(len(block)):
-        state[_POSITION, scales.size + a] += step * _dot(block[a], state[_MOMENTUM, scales.size :])
-    value = log_posterior(target, state[_POSITION], room, state[_GRADIENT])
+        state[_POSITION, scales.size + a] += step * dot(block[a], state[_MOMENTUM, scales.size :])
+    value = _evaluate(density, state)
     _kick(metric, state, step / 2)
     return value
 
 
-@helper
+@lean
+def _evaluate(density: LogDensity, state: Floats) -> float:
+    arguments = density.target, state[_POSITION], density.room, state[_GRADIENT]
+    value: float = call_entry(density.address, arguments)
+    return value
+
+
+@lean
 def _kick(metric: Metric, state: Floats, step: float) -> None:
     scales, block = metric
     for i in range(scales.size):
@@ -148,7 +168,7 @@ def _kick(metric: Metric, state: Floats, step: float) -> None:
             state[_MOMENTUM, scales.size + b] += push * block[a, b]
 
 
-@summing
+@lean
 def _merge(older: Floats, newer: Floats) -> bool:
     """Extend the older stretch by the newer. True if their union turns back on itself.
 
@@ -168,15 +188,7 @@ def _merge(older: Floats, newer: Floats) -> bool:
     return min(whole_in, whole_out, old_in, old_out, new_in, new_out) <= 0
 
 
-@summing
-def _dot(a: Floats, b: Floats) -> float:
-    total = 0.0
-    for i in range(a.size):
-        total += a[i] * b[i]
-    return total
-
-
-@helper
+@lean
 def _copy(source: Floats, out: Floats) -> None:
     for i in range(source.size):
         out[i] = source[i]

@@ -21,7 +21,7 @@ from ranef.algebra.pattern import Pattern
 from ranef.posterior.covariance import Covariances, add_root_gradient, fill_roots
 from ranef.posterior.density import Density, Scratch, fill_others, log_density
 from ranef.runtime.arrays import Floats, Integers
-from ranef.runtime.jit import helper, kernel
+from ranef.runtime.jit import lean, lean_kernel
 
 
 class Guide(NamedTuple):
@@ -54,7 +54,9 @@ class Room(NamedTuple):
 
     scratch: Scratch
     roots: Floats
+    """Lambda, its inverse, room, and inv(G)."""
     slopes: Floats
+    """For `fill_roots`, and room for a gradient that is not wanted."""
     entries: Floats
     factor: Floats
     adjoint: Floats
@@ -66,20 +68,23 @@ class Room(NamedTuple):
     def of(cls, target: Target) -> Self:
         density, covariances, guide = target
         order, size = covariances.firsts.size, guide.score.size
-        small = np.zeros((4, order, order)), np.zeros(covariances.size)
+        small = np.zeros((4, order, order)), np.zeros((2, covariances.size))
         large = np.empty(guide.entries.size), *np.zeros((2, guide.pattern.length))
         return cls(
             Scratch.of(density), *small, *large, np.zeros((4, size, 1)), np.zeros((2, size, 2))
         )
 
 
-@helper
+@lean
 def condition(target: Target, theta: Floats, room: Room, by_theta: Floats) -> tuple[float, float]:
     """Find L and inv(L) t. Returns the terms of the log density in theta alone, and kappa."""
     guide, covariances, roots, entries = target.guide, target.covariances, room.roots, room.entries
-    total, log_kappa = fill_roots(covariances, theta, roots, room.slopes, by_theta), guide.tilt[0]
+    total, log_kappa = (
+        fill_roots(covariances, theta, roots, room.slopes[0], by_theta),
+        guide.tilt[0],
+    )
     for j in range(1, guide.tilt.size):
-        log_kappa += guide.tilt[j] * theta[room.slopes.size + j - 1]
+        log_kappa += guide.tilt[j] * theta[room.slopes.shape[1] + j - 1]
     kappa, start = math.exp(log_kappa), 0
     for entry in range(entries.size):
         entries[entry] = kappa * guide.entries[entry]
@@ -111,22 +116,22 @@ def condition(target: Target, theta: Floats, room: Room, by_theta: Floats) -> tu
     return total, kappa
 
 
-@helper
-def _place(guide: Guide, z: Floats, room: Room) -> Floats:
+@lean
+def _place(guide: Guide, z: Floats, room: Room) -> None:
     x = room.vectors[1]
     for effect in range(len(x)):
         x[effect, 0] = room.vectors[0, effect, 0] + z[effect]
     system.solve_backward(guide.pattern, room.factor, x)
-    return x
 
 
-@kernel
+@lean_kernel
 def log_posterior(target: Target, position: Floats, room: Room, gradient: Floats) -> float:
     """Less a constant. Also writes the gradient, and leaves x in room.vectors[1]."""
-    guide, size, count = target.guide, target.guide.score.size, room.slopes.size
+    guide, size, count = target.guide, target.guide.score.size, room.slopes.shape[1]
     theta, by_theta, vectors = position[size:], gradient[size:], room.vectors
     total, kappa = condition(target, theta, room, by_theta)
-    x, by_z, by_t = _place(guide, position, room), vectors[2], vectors[3]
+    x, by_z, by_t = vectors[1], vectors[2], vectors[3]
+    _place(guide, position, room)
     total += log_density(
         target.density, room.roots[3], x, theta[count:], room.scratch, by_z, by_theta[count:]
     )
@@ -139,7 +144,8 @@ def log_posterior(target: Target, position: Floats, room: Room, gradient: Floats
         left[effect, 0], left[effect, 1] = x[effect, 0], by_t[effect, 0]
         right[effect, 0], right[effect, 1] = by_z[effect, 0], vectors[0, effect, 0]
         by_kappa += by_t[effect, 0] * guide.score[effect]
-    by_system = system.pull_back(guide.pattern, room.factor, left, right, room.adjoint)
+    by_system = room.entries
+    system.pull_back(guide.pattern, room.factor, left, right, room.adjoint, by_system)
     if guide.tilt.size > 1:
         for entry in range(by_system.size):
             by_kappa -= (
@@ -148,11 +154,13 @@ def log_posterior(target: Target, position: Floats, room: Room, gradient: Floats
         for j in range(1, guide.tilt.size):
             by_theta[count + j - 1] += kappa * by_kappa * guide.tilt[j]
     _level_squares(guide.groups, x, by_system, room.roots[3])
-    add_root_gradient(target.covariances.firsts, room.roots, room.slopes, room.roots[3], by_theta)
+    add_root_gradient(
+        target.covariances.firsts, room.roots, room.slopes[0], room.roots[3], by_theta
+    )
     return total
 
 
-@helper
+@lean
 def _level_squares(groups: Integers, x: Floats, entries: Floats, out: Floats) -> None:
     """The sum over levels of their effects' outer product and their diagonal block of entries."""
     start = 0
@@ -170,15 +178,15 @@ def _level_squares(groups: Integers, x: Floats, entries: Floats, out: Floats) ->
         start += levels * width * width
 
 
-@kernel
+@lean_kernel
 def locate(target: Target, positions: Floats, room: Room, free: Floats, roots: Floats) -> None:
     """For each row of `positions`, write x followed by the other free coefficients, and Lambda."""
-    size, unused = target.guide.score.size, np.empty(room.slopes.size)
+    size, unused = target.guide.score.size, room.slopes[1]
     for draw in range(len(positions)):
         condition(target, positions[draw, size:], room, unused)
-        x = _place(target.guide, positions[draw], room)
+        _place(target.guide, positions[draw], room)
         for effect in range(size):
-            free[draw, effect] = x[effect, 0]
+            free[draw, effect] = room.vectors[1, effect, 0]
         fill_others(target.density.anchor, positions[draw, size + unused.size :], free[draw, size:])
         for a in range(roots.shape[1]):
             for b in range(roots.shape[1]):

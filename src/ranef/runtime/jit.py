@@ -11,7 +11,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 from llvmlite import ir
-from numba.core import event
+from numba.core import cgutils, event
 from numba.extending import intrinsic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -19,14 +19,15 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 COMPILED_FOLDERS = ("algebra", "families", "likelihood", "posterior", "runtime")
 _OPTIONS: dict[str, object] = {"error_model": "numpy", "fastmath": {"contract"}}
+_LEAN: dict[str, object] = {"fastmath": {"contract", "reassoc"}, "_nrt": False}
 _ROUTINES: list[Any] = []  # an address is good while its routine lives
 
 
-def kernel(function: Function) -> Function:
+def kernel(function: Function, **options: object) -> Function:
     """Compile a function that Python calls."""
     # numba checks only the kernel's own file, but names the cache after the function.
     function.__qualname__ += f"_{_fingerprint():08x}"
-    return _dispatcher(function, cache=True, nogil=True)
+    return _dispatcher(function, cache=True, nogil=True, **options)
 
 
 def helper(function: Function) -> Function:
@@ -48,6 +49,16 @@ def folding(function: Function) -> Function:
 def summing(function: Function) -> Function:
     """A `helper` whose sums may run in any order, and so in vectors."""
     return _dispatcher(function, no_cpython_wrapper=True, fastmath={"contract", "reassoc"})
+
+
+def lean(function: Function) -> Function:
+    """A `summing` helper that makes no array, and so need not count references to any."""
+    return _dispatcher(function, no_cpython_wrapper=True, **_LEAN)
+
+
+def lean_kernel(function: Function) -> Function:
+    """A `kernel` that is `lean`. With many arrays as arguments, it compiles far sooner."""
+    return kernel(function, **_LEAN)
 
 
 def specialise(template: Function, name: str, **constants: object) -> Function:
@@ -78,8 +89,37 @@ def call_address(_: Any, address: Any, array: Any, count: Any) -> Any:
     return numba.void(address, array, count), generate
 
 
+def entry_address(function: Any, *arguments: object) -> int:
+    """Where a kernel starts, for `call_entry` with arguments of these types.
+
+    A kernel that called it by name would compile it again, as part of itself.
+    """
+    kinds = tuple(map(numba.typeof, arguments))
+    function.compile(kinds)
+    compiled = function.overloads[kinds]
+    return int(compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name))
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def call_entry(_: Any, address: Any, arguments: Any) -> Any:
+    """Call a kernel that returns a float, with a tuple of its arguments."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        convention, kinds = context.call_conv, tuple(arguments)
+        shape = convention.get_function_type(numba.float64, kinds)
+        entry, items = builder.inttoptr(values[0], shape.as_pointer()), values[1]
+        items = cgutils.unpack_tuple(builder, items)
+        status, result = convention.call_function(builder, entry, numba.float64, kinds, items)
+        with cgutils.if_unlikely(builder, status.is_error):
+            convention.return_status_propagate(builder, status)
+        return result
+
+    return numba.float64(address, arguments), generate
+
+
 def _dispatcher(function: Function, **options: object) -> Function:
-    compiled = numba.njit(function, no_cfunc_wrapper=True, **_OPTIONS | options)
+    # Unless it is stated, `_nrt` passes from a function's first caller to the function.
+    compiled = numba.njit(function, no_cfunc_wrapper=True, **_OPTIONS | {"_nrt": True} | options)
     if template := getattr(compiled, "get_call_template", None):  # absent if JIT is switched off
         # Left alone, numba compiles a callee again for each constant that a kernel passes it.
         compiled.get_call_template = lambda kinds, named: template(
