@@ -7,16 +7,20 @@ from ranef.errors import DataError, FormulaError, RanefError, RanefWarning
 
 if TYPE_CHECKING:
     from ranef import datasets
-    from ranef.api import compare, fit, kaplan_meier, load
+    from ranef.api import compare, fit, kaplan_meier, load, sample
+    from ranef.inference.bayes.validation import CrossValidation
     from ranef.results.fit import Fit
     from ranef.results.kaplan_meier import KaplanMeier
+    from ranef.results.posterior import Posterior
 
 __version__ = "0.1.0"
 __all__ = [
+    "CrossValidation",
     "DataError",
     "Fit",
     "FormulaError",
     "KaplanMeier",
+    "Posterior",
     "RanefError",
     "RanefWarning",
     "compare",
@@ -24,10 +28,15 @@ __all__ = [
     "fit",
     "kaplan_meier",
     "load",
+    "sample",
 ]
 
 # pandas, SciPy and numba take a second to import, so they wait for the first use.
-_HOMES = dict.fromkeys(["compare", "fit", "kaplan_meier", "load"], "ranef.api")
+_HOMES = dict.fromkeys(["compare", "fit", "kaplan_meier", "load", "sample"], "ranef.api")
+_HOMES |= {
+    "Posterior": "ranef.results.posterior",
+    "CrossValidation": "ranef.inference.bayes.validation",
+}
 _HOMES |= {"Fit": "ranef.results.fit", "KaplanMeier": "ranef.results.kaplan_meier"}
 
 

@@ -1,5 +1,6 @@
 """The package's verbs."""
 
+import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral
@@ -8,19 +9,32 @@ from typing import Any, Literal
 import pandas as pd
 
 from ranef.design.checks import check_design
-from ranef.design.design import build_design, read_frame
+from ranef.design.design import Design, build_design, read_frame
 from ranef.design.groups import Levels
-from ranef.errors import RanefError, warn
+from ranef.errors import RanefError, require_choice, warn
 from ranef.families import find_family
+from ranef.families.family import Family, Response
 from ranef.formula.terms import read_formula
-from ranef.inference.compare import comparison_table
+from ranef.inference.bayes.compare import predictive_table
+from ranef.inference.bayes.validation import CrossValidation
+from ranef.inference.compare import check_same_data, comparison_table
 from ranef.likelihood.fitting import METHODS, choose_method, fit_model, restore_model
+from ranef.posterior.draws import Sampled, Settings
+from ranef.posterior.model import build_model, specify
+from ranef.posterior.prior_draws import sample_prior
+from ranef.posterior.priors import read_priors
+from ranef.posterior.sampling import sample_posterior
 from ranef.report.notes import cautions
-from ranef.results.archive import damaged, read_archive
+from ranef.results.archive import Stored, damaged, read_archive
 from ranef.results.fit import Fit
 from ranef.results.kaplan_meier import KaplanMeier
+from ranef.results.posterior import Posterior
 from ranef.runtime.files import Location
 from ranef.runtime.memory import reporting_memory
+from ranef.runtime.progress import Progress
+from ranef.runtime.threads import one_blas_thread
+
+MAX_CHAINS, MAX_DRAWS = 1_000, 10_000_000
 
 
 def fit(
@@ -53,33 +67,99 @@ def fit(
     zero_inflation: a one-sided formula for the logit of an extra zero, such as "~ 1".
     levels: the order of a column's levels, baseline first: {"dose": ["low", "high"]}.
     """
-    options = {"dispersion": dispersion, "zero_inflation": zero_inflation}
-    sides = {name: text for name, text in options.items() if text is not None}
+    sides = _sides(dispersion, zero_inflation)
     chosen = find_family(family, link, sides)
     method, points = choose_method(chosen, method), _points(quadrature)
-    model = read_formula(formula, sides)
     with reporting_memory():
-        frame = read_frame(model, data, weights, {} if levels is None else levels)
-        design = build_design(model, frame, weights)
-        response = chosen.response(design)
-        check_design(design)
+        design, response = _observe(formula, sides, data, chosen, weights, levels)
         fitted = fit_model(design, chosen, response, method, points)
     for note in cautions(fitted):
-        warn(note, depth=1)
+        warn(note)
     return Fit(fitted)
 
 
-def compare(*fits: Fit) -> pd.DataFrame:
-    """One row for each fit, with AIC, BIC and a likelihood-ratio test against the row above.
+def sample(
+    formula: str,
+    data: Any,
+    family: str = "gaussian",
+    *,
+    link: str | None = None,
+    weights: str | None = None,
+    dispersion: str | None = None,
+    zero_inflation: str | None = None,
+    levels: Mapping[str, Sequence[object]] | None = None,
+    priors: Mapping[str, str] | None = None,
+    prior_only: bool = False,
+    chains: int = 4,
+    draws: int = 1000,
+    warmup: int | None = None,
+    seed: int | None = None,
+) -> Posterior:
+    """Draw from a mixed model's posterior.
 
-    The fits must share their rows and response. They are refitted, with a warning, where REML or
-    unequal quadratures would make the likelihoods differ in kind. A test is missing unless one of
-    its two models is a special case of the other.
+    The first arguments are those of `fit`. There is a student family too, and no cox.
+
+    priors: by a parameter's name or class, as in {"Days": "normal(0, 5)", "sd": "exponential(1)"}.
+        The others get defaults that follow the data's scale, and the summary prints them all.
+    prior_only: draw from the priors alone, to see what they predict.
+    chains, draws: how many chains, and how many draws each keeps. With 1,000 or more in all, a run
+        that is not good enough is followed by up to three longer ones.
+    warmup: the moves in which each NUTS chain adapts; 200 by default.
+    seed: fixes the draws, whatever the number of threads.
     """
-    if len(fits) < 2 or not all(isinstance(one, Fit) for one in fits):
-        raise RanefError("compare takes two or more fits, as in compare(smaller, larger).")
+    sides = _sides(dispersion, zero_inflation)
+    chosen, stated = find_family(family, link, sides), read_priors(priors)
+    if chosen.free_baseline:
+        raise RanefError(
+            "The cox family has no full likelihood to sample. Use weibull, which has proportional "
+            "hazards too, or fit the Cox model by likelihood."
+        )
+    require_choice("prior_only", prior_only, [True, False])
+    settings = Settings(
+        _whole("chains", chains, 1, MAX_CHAINS),
+        _whole("draws", draws, 1, MAX_DRAWS),
+        None if warmup is None else _whole("warmup", warmup, 0, MAX_DRAWS),
+        secrets.randbelow(10**9) if seed is None else _whole("seed", seed, 0, 2**128),
+    )
+    with reporting_memory(), Progress("Starting") as progress, one_blas_thread():
+        design, response = _observe(formula, sides, data, chosen, weights, levels)
+        model = build_model(specify(design, chosen, response, stated))
+        if prior_only:
+            sampled = Sampled(model.specification, sample_prior(model, settings))
+        else:
+            sampled = sample_posterior(model, settings, progress)
+    posterior = Posterior(sampled)
+    for note in posterior.notes:
+        warn(note)
+    return posterior
+
+
+def compare(*models: Fit | Posterior | CrossValidation) -> pd.DataFrame:
+    """One row for each model, in order. They must share their rows and response.
+
+    Fits get AIC, BIC and a likelihood-ratio test against the row above. They are refitted, with a
+    warning, where REML or unequal quadratures would make the likelihoods differ in kind. A test is
+    missing unless one of its two models is a special case of the other.
+
+    Posteriors, or results of their `loo` or `kfold`, get elpd, its difference from the best with
+    that difference's standard error, stacking weights and a verdict.
+    """
+    fits = [own._fitted for own in models if isinstance(own, Fit)]
+    others = [own for own in models if isinstance(own, Posterior | CrossValidation)]
+    if len(models) < 2 or len(models) not in (len(fits), len(others)):
+        raise RanefError(
+            "compare takes two or more fits, as in compare(smaller, larger), or two or more "
+            "posteriors."
+        )
     with reporting_memory():
-        return comparison_table([one._fitted for one in fits])
+        if fits:
+            return comparison_table(fits)
+        first, *later = (own._observed for own in others)
+        for number, other in enumerate(later, 2):
+            check_same_data(first, other, number)
+        return predictive_table(
+            [own.loo() if isinstance(own, Posterior) else own for own in others]
+        )
 
 
 def kaplan_meier(
@@ -108,21 +188,56 @@ def kaplan_meier(
         groups = Levels.learn(variables, design.encoder.evaluator(frame)) if variables else None
         curves = KaplanMeier(design, groups)
     for note in curves.notes:
-        warn(note, depth=1)
+        warn(note)
     return curves
 
 
-def load(path: Location) -> Fit:
-    """Open a model that `Fit.save` wrote."""
+def load(path: Location) -> Fit | Posterior:
+    """Open a model that `save` wrote."""
     saved = read_archive(path)
     family = find_family(saved.family, saved.link, saved.sides)
     model = read_formula(saved.formula, saved.sides)
-    if saved.method not in METHODS or set(model.columns(saved.weights)) != set(saved.frame.columns):
+    if set(model.columns(saved.weights)) != set(saved.frame.columns):
         raise damaged(path)
     design = build_design(model, saved.frame, saved.weights)
-    if (fitted := restore_model(design, family, saved.method, saved.optimum)) is None:
-        raise damaged(path)
-    return Fit(fitted)
+    if isinstance(saved.result, Stored):
+        priors, draws = saved.result
+        specification = specify(design, family, family.response(design), read_priors(priors))
+        if draws.suits(specification):
+            return Posterior(Sampled(specification, draws))
+    elif saved.method in METHODS and (
+        fitted := restore_model(design, family, saved.method, saved.result)
+    ):
+        return Fit(fitted)
+    raise damaged(path)
+
+
+def _sides(dispersion: str | None, zero_inflation: str | None) -> dict[str, str]:
+    options = {"dispersion": dispersion, "zero_inflation": zero_inflation}
+    return {name: text for name, text in options.items() if text is not None}
+
+
+def _observe(
+    formula: str,
+    sides: dict[str, str],
+    data: Any,
+    family: Family,
+    weights: str | None,
+    levels: Mapping[str, Sequence[object]] | None,
+) -> tuple[Design, Response]:
+    model = read_formula(formula, sides)
+    frame = read_frame(model, data, weights, {} if levels is None else levels)
+    design = build_design(model, frame, weights)
+    response = family.response(design)
+    check_design(design)
+    return design, response
+
+
+def _whole(name: str, value: object, least: int, most: int) -> int:
+    if isinstance(value, Integral) and not isinstance(value, bool) and least <= int(value) <= most:
+        return int(value)
+    span = f"from {least} to {most:,}" if most < 2**64 else f"{least} or more"
+    raise RanefError(f"{name} cannot be {value!r}. Use a whole number, {span}.")
 
 
 def _points(quadrature: object) -> int | None:

@@ -37,10 +37,25 @@ Levels = Annotated[
     list[str] | None,
     Option(metavar="COLUMN=A,B,C", help="A column's levels, baseline first. May be repeated."),
 ]
-FAMILIES = (
-    "gaussian, binomial, poisson, negbinomial, gamma, beta or ordinal. For times to an event: "
-    "cox, weibull, exponential, lognormal or loglogistic."
-)
+Formula = Annotated[str, Argument(help='In quotes, such as "y ~ x + (1 | group)".')]
+Link = Annotated[str | None, Option(help="Another link than the family's usual one.")]
+Weights = Annotated[
+    str | None, Option(metavar="COLUMN", help="Precisions, trials of proportions, or case weights.")
+]
+Dispersion = Annotated[
+    str | None, Option(metavar="FORMULA", help='For log sigma or log shape, such as "~ sex".')
+]
+ZeroInflation = Annotated[
+    str | None, Option(metavar="FORMULA", help='For extra zeros in counts, such as "~ 1".')
+]
+Scale = Annotated[str, Option(help="link, ratio, or for a Weibull model hazard or hazard_ratio.")]
+Save = Annotated[
+    Path | None, Option(help="Save the model, for `ranef predict` and `ranef compare`.")
+]
+Level = Annotated[float, Option(help="The intervals' coverage.")]
+FAMILIES = "gaussian, binomial, poisson, negbinomial, gamma, beta or ordinal."
+LIFETIMES = "For times to an event: weibull, exponential, lognormal, loglogistic"
+SCALES = ["link", "ratio", "hazard", "hazard_ratio"]
 GROUPS: dict[str, Any] = {"own": True, "typical": False, "average": "average"}
 
 
@@ -67,40 +82,31 @@ def _options(
 @app.command()
 def fit(
     data: Data,
-    formula: Annotated[str, Argument(help='In quotes, such as "y ~ x + (1 | group)".')],
-    family: Annotated[str, Option(help=FAMILIES)] = "gaussian",
-    link: Annotated[str | None, Option(help="Another link than the family's usual one.")] = None,
+    formula: Formula,
+    family: Annotated[str, Option(help=f"{FAMILIES} {LIFETIMES}, or cox.")] = "gaussian",
+    link: Link = None,
     method: Annotated[
         str | None, Option(help="REML (the default for linear models) or ML.")
     ] = None,
-    weights: Annotated[
-        str | None,
-        Option(metavar="COLUMN", help="Precisions, trials of proportions, or case weights."),
-    ] = None,
+    weights: Weights = None,
     quadrature: Annotated[
         str, Option(metavar="auto|N", help="Points of adaptive quadrature; 1 is Laplace.")
     ] = "auto",
-    dispersion: Annotated[
-        str | None, Option(metavar="FORMULA", help='For log sigma or log shape, such as "~ sex".')
-    ] = None,
-    zero_inflation: Annotated[
-        str | None, Option(metavar="FORMULA", help='For extra zeros in counts, such as "~ 1".')
-    ] = None,
+    dispersion: Dispersion = None,
+    zero_inflation: ZeroInflation = None,
     levels: Levels = None,
     anova: Annotated[
         int | None, Option(metavar="2|3", help="Add a test of each term, of this type.")
     ] = None,
-    scale: Annotated[
-        str, Option(help="link, ratio, or for a Weibull model hazard or hazard_ratio.")
-    ] = "link",
+    scale: Scale = "link",
     as_json: Json = False,
-    save: Annotated[Path | None, Option(help="Save the model, for `ranef predict`.")] = None,
+    save: Save = None,
 ) -> None:
     """Fit a model and print it."""
     with _reporting(quiet=not as_json):
         _refuse_overwriting(save, data)
         require_choice("--anova", 3 if anova is None else anova, [2, 3])
-        require_choice("--scale", scale, ["link", "ratio", "hazard", "hazard_ratio"])
+        require_choice("--scale", scale, SCALES)
         options: dict[str, Any] = {
             "link": link,
             "method": method,
@@ -126,8 +132,92 @@ def fit(
 
 
 @app.command()
+def sample(
+    data: Data,
+    formula: Formula,
+    family: Annotated[str, Option(help=f"student, {FAMILIES} {LIFETIMES}.")] = "gaussian",
+    link: Link = None,
+    weights: Weights = None,
+    dispersion: Dispersion = None,
+    zero_inflation: ZeroInflation = None,
+    levels: Levels = None,
+    prior: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=PRIOR", help="Such as 'sd=exponential(1)'. May be repeated."),
+    ] = None,
+    prior_only: Annotated[bool, Option("--prior-only", help="Draw from the priors alone.")] = False,
+    chains: int = 4,
+    draws: Annotated[int, Option(help="How many each chain keeps.")] = 1000,
+    warmup: Annotated[int | None, Option(help="The moves in which each chain adapts.")] = None,
+    seed: Annotated[int | None, Option(help="Fixes the draws.")] = None,
+    level: Level = 0.95,
+    interval: Annotated[str, Option(help="equal-tailed or hdi.")] = "equal-tailed",
+    scale: Scale = "link",
+    loo: Annotated[bool, Option("--loo", help="Add leave-one-out cross-validation.")] = False,
+    as_json: Json = False,
+    save: Save = None,
+) -> None:
+    """Draw from a model's posterior and print its summary."""
+    from ranef.inference.bayes.summaries import Interval
+
+    with _reporting(quiet=not as_json):
+        _refuse_overwriting(save, data)
+        require_choice("--scale", scale, SCALES)
+        Interval(level, interval)  # refuses a wrong one before the work
+        model = ranef.sample(
+            formula,
+            _source(data),
+            family,
+            link=link,
+            weights=weights,
+            dispersion=dispersion,
+            zero_inflation=zero_inflation,
+            levels=dict(map(_level_order, levels or [])),
+            priors=_named_priors(prior or []),
+            prior_only=prior_only,
+            chains=chains,
+            draws=draws,
+            warmup=warmup,
+            seed=seed,
+        )
+        if save is not None:
+            model.save(save)
+        if not as_json:
+            print(model.summary(level, interval, cast("Any", scale)), flush=True)
+    with _reporting(quiet=False):
+        score = model.loo() if loo else None
+        if as_json:
+            found = {
+                "nobs": model.nobs,
+                "coefficients": _records(model.coefficients(level, interval, cast("Any", scale))),
+                "variances": _records(model.variances(level, interval)),
+            }
+            found |= (
+                {"loo": {"elpd": score.elpd, "se": score.se, "p_loo": score.p_loo}} if score else {}
+            )
+            print(json.dumps(found, indent=2))
+        elif score:
+            print(f"\nCross-validation\n  {score}")
+
+
+@app.command()
+def compare(
+    models: Annotated[list[Path], Argument(help="Two or more saved fits, or saved posteriors.")],
+    as_json: Json = False,
+) -> None:
+    """Compare fits by likelihood, or posteriors by leave-one-out cross-validation."""
+    with _reporting(quiet=False):
+        table = ranef.compare(*map(ranef.load, models))
+        if as_json:
+            print(json.dumps(_records(table), indent=2))
+        else:
+            table = table.assign(model=table["model"].map(printable))
+            print(table.to_string(index=False, na_rep="-", float_format="{:.6g}".format))
+
+
+@app.command()
 def predict(
-    model: Annotated[Path, Argument(help="A file that `ranef fit --save` wrote.")],
+    model: Annotated[Path, Argument(help="A file that --save wrote.")],
     new: Data,
     kind: Annotated[
         str,
@@ -141,7 +231,7 @@ def predict(
     groups: Annotated[
         str, Option(help="own effects, the typical group's, or the average over groups.")
     ] = "own",
-    level: Annotated[float, Option(help="The intervals' coverage.")] = 0.95,
+    level: Level = 0.95,
     as_json: Json = False,
     output: Annotated[Path | None, Option(help="Write to this file instead.")] = None,
 ) -> None:
@@ -230,6 +320,18 @@ def _level_order(text: str) -> tuple[str, list[str]]:
     if not (separator and labels):
         raise ranef.RanefError(f"--levels cannot be {text!r}. Write it as dose=low,medium,high.")
     return name, next(csv.reader([labels], skipinitialspace=True))
+
+
+def _named_priors(texts: list[str]) -> dict[str, str]:
+    priors = {}
+    for text in texts:
+        name, separator, prior = text.rpartition("=")
+        if not separator:
+            raise ranef.RanefError(f"--prior cannot be {text!r}. Write it as 'sd=exponential(1)'.")
+        if name.strip() in priors:
+            raise ranef.RanefError(f"--prior names {name.strip()!r} twice. Keep one.")
+        priors[name.strip()] = prior
+    return priors
 
 
 def _refuse_overwriting(target: Path | None, *inputs: str | Path) -> None:

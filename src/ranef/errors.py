@@ -1,6 +1,7 @@
 """The errors and warnings that users see, and the phrases they share."""
 
 import difflib
+import inspect
 import warnings
 from collections.abc import Collection, Iterable, Sequence
 
@@ -21,9 +22,12 @@ class RanefWarning(UserWarning):
     """There is an answer, but it needs care."""
 
 
-def warn(message: str, depth: int) -> None:
-    """Warn, blaming the line `depth` calls above the caller."""
-    warnings.warn(message, RanefWarning, stacklevel=depth + 2)
+def warn(message: str) -> None:
+    """Warn, blaming the line that called the package."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith("ranef."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, RanefWarning, stacklevel=level)
 
 
 def listing(items: Sequence[object], most: int = 6, last: str = "and") -> str:

@@ -58,6 +58,14 @@ def made_positive(matrix: Floats) -> Floats:
     return times(axes * (np.abs(values) + 1e-9 * max(np.abs(values).max(), 1)), axes.T)
 
 
+def positive_power(matrix: Floats, exponent: float) -> Floats:
+    """Of a symmetric matrix, with its eigenvalues raised to just above zero first."""
+    if not matrix.size:
+        return matrix
+    values, vectors = eigen(matrix)
+    return times(vectors * values.clip(1e-12 * np.abs(values).max()) ** exponent, vectors.T)
+
+
 def combine(coefficients: Floats, columns: Floats) -> Floats:
     """coefficients @ columns, without waking BLAS's threads, which would then spin."""
     out = np.zeros(columns.shape[1])

@@ -87,7 +87,7 @@ def add_product_sums(tables: Tables, left: Floats, right: Floats, small: Floats)
             add_block(1.0, product(a, T, b, N), small, tables.groups[second, 2])
 
 
-@helper
+@kernel
 def multiply(tables: Tables, entries: Floats, vectors: Floats) -> Floats:
     """A @ vectors. An entry between two factors stands for its mirror image too."""
     out, within = np.zeros(vectors.shape), tables.pairs[len(tables.groups) - 1, 3]

@@ -5,14 +5,15 @@ and outputs at fixed distances, which lets the compiler use vectors. Kernels tak
 address, so they compile once for all families.
 """
 
+import math
 from functools import cache
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from ranef.algebra.jets import ONE, ZERO, Jet
-from ranef.families.family import Density, Family, Response
-from ranef.runtime.arrays import Floats
+from ranef.families.family import Density, Family, Given, Response
+from ranef.runtime.arrays import Floats, Integers
 from ranef.runtime.jit import call_address, kernel, routine_address, specialise
 
 TILE = 128
@@ -34,6 +35,30 @@ class Rowwise(NamedTuple):
     def of(cls, family: Family, response: Response, order: int = 3) -> Self:
         weights = np.ones(response.values.size) if response.weights is None else response.weights
         return cls(routine(family, order), np.array(family.data(response)), weights.copy())
+
+
+class Pointwise:
+    """Each row's weighted log density, with every constant."""
+
+    def __init__(self, family: Family, response: Response, order: int = 1) -> None:
+        self._family, self._rowwise = family, Rowwise.of(family.suited(response), response, order)
+        self._constants = self._rowwise.weights * family.constant(response)
+        self._places = response.categories.searchsorted(response.values)
+
+    def at(self, rows: slice | Integers, given: Given, derivatives: int = 0) -> Floats:
+        """The first rows that `evaluate` writes, each in the shape of eta."""
+        family, shape = self._family, given.eta.shape
+        others = given._asdict()
+        if family.ordered:
+            ends = given.thresholds[[0, *range(len(given.thresholds)), -1]]
+            others = {"lower": ends[self._places[rows]], "upper": ends[self._places[rows] + 1]}
+        predictors = np.broadcast_arrays(given.eta, *(others[n] for n in family.predictors[1:]))
+        address, data, weights = self._rowwise
+        draws, out = math.prod(shape[1:]), np.empty((1 + derivatives, given.eta.size))
+        repeated = Rowwise(address, data[:, rows].repeat(draws, 1), weights[rows].repeat(draws))
+        evaluate(repeated, np.array(predictors).reshape(len(predictors), -1), out)
+        out[0].reshape(-1, draws)[:] += self._constants[rows, None]
+        return out.reshape(len(out), *shape)
 
 
 @cache

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple, Self
+from typing import ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -204,3 +204,14 @@ class Family(ABC):
     @abstractmethod
     def draw(self, random: np.random.Generator, given: Given) -> Floats:
         """One new observation for each row, in the units of `cdf`."""
+
+
+class Observed(Protocol):
+    """What a fit and a posterior have in common."""
+
+    @property
+    def design(self) -> Design: ...
+    @property
+    def family(self) -> Family: ...
+    @property
+    def response(self) -> Response: ...

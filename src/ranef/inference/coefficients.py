@@ -1,6 +1,6 @@
 """The coefficients of every predictor, with t or z tests."""
 
-from itertools import compress, pairwise
+from itertools import compress
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -9,9 +9,11 @@ from pandas.api.internals import create_dataframe_from_blocks
 from scipy import special
 
 from ranef.errors import RanefError, require_choice
+from ranef.families.family import Observed
 from ranef.families.lifetime import Lifetime
 from ranef.inference.intervals import half_width
 from ranef.likelihood.estimate import Fitted
+from ranef.posterior.names import coefficient_names
 from ranef.runtime.arrays import Floats, Mask
 
 Scale = Literal["link", "ratio", "hazard", "hazard_ratio"]
@@ -34,10 +36,7 @@ class Shown(NamedTuple):
 def shown(fitted: Fitted) -> list[Shown]:
     design, family, response, estimate = fitted
     ordinal, parts = family.ordered, []
-    names = {"thresholds": [f"{a}|{b}" for a, b in pairwise(response.labels)]} if ordinal else {}
-    names["mean"] = design.fixed.names
-    names |= {side: [f"{side}: {n}" for n in own.names] for side, own in design.sides.items()}
-    for predictor, all_names in names.items():
+    for predictor, all_names in coefficient_names(design, family, response).items():
         own = estimate.coefficients[predictor]
         kept = own.basis.kept.copy()
         if predictor == "mean" and (ordinal or family.free_baseline):
@@ -47,9 +46,9 @@ def shown(fitted: Fitted) -> list[Shown]:
     return parts
 
 
-def scale_name(fitted: Fitted, scale: Scale) -> str | None:
+def scale_name(model: Observed, scale: Scale) -> str | None:
     """What the coefficients are on this scale, if not themselves."""
-    design, family, _, _ = fitted
+    design, family = model.design, model.family
     require_choice("scale", scale, ["link", "ratio", "hazard", "hazard_ratio"])
     if scale == "ratio" and family.ratio_name is None:
         raise RanefError(

@@ -14,6 +14,7 @@ from ranef.algebra.basis import triangular_factor
 from ranef.design.design import Design
 from ranef.design.groups import Grouping, cross
 from ranef.errors import DataError, warn
+from ranef.families.family import Observed
 from ranef.inference.predictor import SIDES
 from ranef.likelihood.estimate import Fitted
 from ranef.likelihood.fitting import fit_model
@@ -36,10 +37,10 @@ def criteria(fitted: Fitted) -> tuple[float, float, float]:
 
 def comparison_table(models: Sequence[Fitted]) -> pd.DataFrame:
     for number, other in enumerate(models[1:], 2):
-        _check_same_data(models[0], other, number)
+        check_same_data(models[0], other, number)
     models = _same_quadrature(_same_method(models))
     rows = [
-        (_label(m.design), m.family.name, _method(m), m.estimate.parameter_count, *criteria(m))
+        (model_label(m.design), m.family.name, _method(m), m.estimate.parameter_count, *criteria(m))
         for m in models
     ]
     tests = [(math.nan,) * 3, *(_test(*pair) for pair in pairwise(models))]
@@ -47,7 +48,7 @@ def comparison_table(models: Sequence[Fitted]) -> pd.DataFrame:
     return pd.concat(tables, axis=1)
 
 
-def _label(design: Design) -> str:
+def model_label(design: Design) -> str:
     sides = (f"{name} ~ {side.text.strip(' ~')}" for name, side in design.formula.sides.items())
     return ", ".join([" ".join(design.formula.text.split()), *sides])
 
@@ -59,7 +60,7 @@ def _method(model: Fitted) -> str:
     return "Laplace" if points == 1 else f"{points}-point quadrature"
 
 
-def _check_same_data(first: Fitted, other: Fitted, number: int) -> None:
+def check_same_data(first: Observed, other: Observed, number: int) -> None:
     frames = first.design.rows.frame, other.design.rows.frame
     opening = f"Cannot compare models 1 and {number}:"
     same_table = frames[0].used.size == frames[1].used.size
@@ -77,7 +78,7 @@ def _check_same_data(first: Fitted, other: Fitted, number: int) -> None:
     if len(kinds) > 1:
         raise DataError(
             f"{opening} the {first.family.name} and {other.family.name} families measure "
-            "likelihood in different ways, so neither AIC nor a test applies."
+            "likelihood in different ways, so no score or test applies to both."
         )
     if not np.array_equal(_outcomes(first), _outcomes(other)):
         names = [str(model.design.formula.response) for model in (first, other)]
@@ -88,7 +89,7 @@ def _check_same_data(first: Fitted, other: Fitted, number: int) -> None:
         )
 
 
-def _outcomes(model: Fitted) -> Floats:
+def _outcomes(model: Observed) -> Floats:
     values, weights, sizes, *_, times = model.response
     columns: list[Any] = [values, weights, sizes if model.family.discrete else None]
     if times is not None:
@@ -103,7 +104,7 @@ def _same_method(models: Sequence[Fitted]) -> Sequence[Fitted]:
     if not any(restricted) or (all(restricted) and all(_same_fixed(models[0], m) for m in models)):
         return models
     why = "have different fixed effects" if all(restricted) else "were not all fitted by REML"
-    warn(f"The REML fits were refitted by ML, because these models {why}.", depth=3)
+    warn(f"The REML fits were refitted by ML, because these models {why}.")
     return [
         fit_model(model.design, model.family, model.response, "ML", None) if was else model
         for model, was in zip(models, restricted, strict=True)
@@ -131,7 +132,7 @@ def _same_quadrature(models: Sequence[Fitted]) -> Sequence[Fitted]:
         return models
     points = min(max(used), *(most_points(model.design) for model in approximate))
     way = "the Laplace approximation" if points == 1 else f"{points}-point quadrature"
-    warn(f"The models used different quadratures, so they were refitted with {way}.", depth=3)
+    warn(f"The models used different quadratures, so they were refitted with {way}.")
     return [
         fit_model(model.design, model.family, model.response, "ML", points)
         if any(model is m for m in approximate) and model.estimate.optimum.quadrature != points
@@ -148,7 +149,7 @@ def _test(a: Fitted, b: Fitted) -> tuple[float, float, float]:
         return math.nan, math.nan, math.nan
     statistic = 2 * (large.estimate.loglik - small.estimate.loglik)
     if statistic < -0.01:
-        warn("A larger model fits worse than its special case, so its search has failed.", depth=4)
+        warn("A larger model fits worse than its special case, so its search has failed.")
         return math.nan, math.nan, math.nan
     return max(statistic, 0.0), df, float(special.chdtrc(df, max(statistic, 0.0)))
 

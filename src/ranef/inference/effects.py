@@ -6,6 +6,7 @@ import pandas as pd
 from ranef.algebra.basis import triangular_factor
 from ranef.design.columns import CodedTerm, Columns
 from ranef.design.design import Design
+from ranef.design.groups import Grouping
 from ranef.inference.intervals import half_width
 from ranef.likelihood.estimate import Estimate
 from ranef.runtime.arrays import Floats
@@ -22,7 +23,7 @@ def effect_table(design: Design, estimate: Estimate, total: bool, level: float) 
         spread = np.tensordot(root, pair.blocks(estimate.inverse), 1)
         variance = np.einsum("ajb,ab->aj", spread, root)
         if total:
-            shared = np.vstack([_shared_part(design, columns) for columns in grouping.columns])
+            shared = shared_part(design, grouping)
             coupling = estimate.coupling[group.effects].reshape(group.width, group.levels, -1)
             whitened = (shared @ estimate.beta_root)[:, None] - np.tensordot(root, coupling, 1)
             effects += (shared @ estimate.beta)[:, None]
@@ -37,10 +38,13 @@ def effect_table(design: Design, estimate: Estimate, total: bool, level: float) 
     return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=COLUMNS)
 
 
-def _shared_part(design: Design, columns: Columns) -> Floats:
-    """S such that S @ beta is the population value of each of a group term's columns.
+def shared_part(design: Design, grouping: Grouping) -> Floats:
+    """S such that S @ beta is the population value of each of a grouping's columns."""
+    return np.vstack([_shared_by(design, columns) for columns in grouping.columns])
 
-    A fixed column counts if it is one of those columns, or their exact combination. So with
+
+def _shared_by(design: Design, columns: Columns) -> Floats:
+    """A fixed column counts if it is one of those columns, or their exact combination. So with
     y ~ f + (0 + f | g), a level of f gets the intercept plus its own difference.
     """
     shared = np.zeros((columns.width, design.fixed.width))

@@ -11,10 +11,14 @@ from ranef.runtime.arrays import Floats
 FEW = 1_000
 
 
-def half_width(std_error: Floats, level: float, df: Floats | None = None) -> Floats:
-    """Half the length of a t interval, or of a normal one if there is no df."""
+def check_level(level: float) -> None:
     if not (isinstance(level, Real) and 0 < level < 1):
         raise RanefError(f"level cannot be {level!r}. Use a share between 0 and 1, such as 0.95.")
+
+
+def half_width(std_error: Floats, level: float, df: Floats | None = None) -> Floats:
+    """Half the length of a t interval, or of a normal one if there is no df."""
+    check_level(level)
     upper = (1 + level) / 2
     if df is None:
         return std_error * float(special.ndtri(upper))

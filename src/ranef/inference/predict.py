@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ranef.errors import RanefError
 from ranef.families.family import Family, Given
 from ranef.families.links import LINKS
 from ranef.families.ordinal import Ordinal
 from ranef.inference.intervals import half_width
 from ranef.inference.mixtures import averaged, quantiles
-from ranef.inference.propagation import COLUMNS, Chunk, Groups, over_rows
+from ranef.inference.propagation import COLUMNS, Chunk, over_rows
+from ranef.inference.rows import Groups, request_for
 from ranef.likelihood.estimate import Fitted
 from ranef.runtime.arrays import Floats
 
@@ -24,27 +24,20 @@ def prediction_table(
     fitted: Fitted, new: Any, kind: str, groups: Groups, level: float
 ) -> pd.DataFrame:
     _, family, response, _ = fitted
-    if groups == "average" and kind != "link" and family.link.name == "inverse":
-        raise RanefError("With the inverse link, the average over groups does not exist.")
-    observation = kind == "observation"
-    if (
-        groups == "average"
-        and not observation
-        and (kind == "link" or family.link.name == "identity")
-    ):
-        groups = False
-    sides = ["zero_inflation"] * (kind != "link")
-    sides += ["dispersion"] * (observation or (kind == "mean" and response.times is not None))
     width = 1 + len(response.labels) * (family.ordered and kind in ("mean", "probability"))
-    more = response.size_columns if observation else ()
 
     def compute(chunk: Chunk) -> Floats:
         return _predict(chunk, kind, level)[:, :width]
 
-    out = over_rows(fitted, new, groups, compute, width, sides, more, observation)
+    out = over_rows(fitted, new, request_for(fitted, kind, groups), compute, width)
+    return prediction_frame(out, kind, response.labels)
+
+
+def prediction_frame(out: Floats, kind: str, labels: tuple[str, ...]) -> pd.DataFrame:
+    """From shape (3, width, rows). An ordinal model's mean comes before each category's chance."""
     if kind == "probability":
-        return long_table(out[:, 1:], "category", list(response.labels))
-    chances = {f"P({label})": own for label, own in zip(response.labels, out[0, 1:], strict=False)}
+        return long_table(out[:, 1:], "category", list(labels))
+    chances = {f"P({label})": own for label, own in zip(labels, out[0, 1:], strict=False)}
     return pd.DataFrame(dict(zip(COLUMNS, out[:, 0], strict=True)) | chances)
 
 

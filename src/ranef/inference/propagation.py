@@ -1,34 +1,27 @@
 """Carry the estimates' uncertainty to any quantity of fitted or new rows."""
 
-from collections.abc import Callable, Collection, Iterator
-from dataclasses import replace
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ranef.design.design import Design, Rows
-from ranef.errors import listing, require_choice, warn
+from ranef.design.design import Rows
 from ranef.families.family import Given
 from ranef.families.links import Link
 from ranef.inference.intervals import half_width
 from ranef.inference.predictor import Spread, given_at, spreads
+from ranef.inference.rows import Request, moves, requested_rows, untouched, warn_of_inestimable
 from ranef.likelihood.estimate import Fitted
 from ranef.runtime.arrays import Floats, Mask
 from ranef.runtime.memory import require_memory
 from ranef.runtime.progress import Progress
 
-Groups = bool | Literal["average"]
 Quantity = Callable[[Given, Floats | None], Floats]
 """Values of shape (quantities, n), from the rows' distributions and the variance of the group
 effects that are to be averaged over, if any."""
 
 COLUMNS = ("estimate", "conf_low", "conf_high")
 _STEP = 1e-4
-
-
-def read_groups(groups: Groups) -> Groups:
-    require_choice("groups", groups, [True, False, "average"])
-    return groups if groups == "average" else bool(groups)
 
 
 class Chunk(NamedTuple):
@@ -85,30 +78,20 @@ class Chunk(NamedTuple):
 def over_rows(
     fitted: Fitted,
     new: Any,
-    groups: Groups,
+    request: Request,
     compute: Callable[[Chunk], Floats],
     width: int,
-    sides: Collection[str] = (),
-    more: Collection[str] = (),
-    observation: bool = False,
     origin: Floats | float = 0.0,
 ) -> Floats:
     """`compute` for each row of the table: shape (3, width, rows), NaN where there is no answer.
 
-    `sides` are the predictors that it reads beside the mean, and `more` any further columns.
     `origin` is the row of fixed columns against which its values are measured.
     """
-    design, family, response, estimate = fitted
-    own, average = groups is True, groups == "average"
-    varies = own or (average and observation)  # that comes from some group, drawn afresh
-    sides, sizes = [name for name in sides if name in estimate.coefficients], response.sizes
-    if new is None:
-        rows = design.rows if own else replace(design.rows, codes=[])
-    else:
-        given_sides = [name for name in sides if name in design.sides]
-        rows = design.new_rows(new, own or average, own, given_sides, more)
-        sizes = family.sizes(design, rows) if observation and response.size_columns else None
-        _warn_of_strangers(design, rows)
+    design, _, _, estimate = fitted
+    own, average = request.groups is True, request.groups == "average"
+    varies = own or (average and request.observation)  # that comes from some group, drawn afresh
+    sides = [name for name in request.sides if name in estimate.coefficients]
+    rows, sizes = requested_rows(fitted, new, request)
     given = given_at(fitted, rows, own, sides)._replace(sizes=1.0 if sizes is None else sizes)
 
     numbers = 8.0 * width * rows.frame.used.size
@@ -121,18 +104,14 @@ def over_rows(
             span, columns = spread.chunk, {"mean": spread.x}
             columns |= {name: design.side_matrix(name, rows, span) for name in sides}
             for name, directions in undefined.items():
-                estimable[span] &= _untouched(directions, columns[name])
+                estimable[span] &= untouched(directions, columns[name])
             z = design.group_matrix(rows, span) if average else None
             chunk = Chunk(fitted, rows, given.take(span), spread, columns, z)
             out[..., span] = compute(chunk)
             out[1:, :, span][..., _unbounded(chunk, origin)] = np.nan
     if not estimable.all():
         out[..., ~estimable] = np.nan
-        warn(
-            f"The prediction is missing in {rows.frame.place(~estimable)}: the fitted data say "
-            "nothing about that combination of predictors, as with an empty cell.",
-            depth=3,
-        )
+        warn_of_inestimable(rows, ~estimable)
     return rows.frame.spread(out)
 
 
@@ -143,7 +122,7 @@ def _undefined(fitted: Fitted, name: str) -> Floats:
         return null
     # A Cox model also drops the columns that its baselines absorb, and they predict as zero.
     chunks = (design.fixed_matrix(design.rows, c) for c in design.chunks(0, design.rows.length))
-    return null[:, np.all([_moves(null, x).max(1) == 0 for x in chunks], axis=0)]
+    return null[:, np.all([moves(null, x).max(1) == 0 for x in chunks], axis=0)]
 
 
 def _unbounded(chunk: Chunk, origin: Floats | float) -> Mask:
@@ -153,37 +132,10 @@ def _unbounded(chunk: Chunk, origin: Floats | float) -> Mask:
     if (thresholds := coefficients.get("thresholds")) and directions.size:
         directions = np.hstack([np.vstack([directions, -own]) for own in thresholds.runaway])
         x = np.vstack([x, np.ones(x.shape[1])])
-    flags = ~_untouched(directions, x)
+    flags = ~untouched(directions, x)
     if "zero_inflation" in chunk.columns:  # a chance that falls to 0 does no harm
-        touched = ~_untouched(
+        touched = ~untouched(
             coefficients["zero_inflation"].runaway, chunk.columns["zero_inflation"]
         )
         flags |= touched & (np.asarray(chunk.given.zero_inflation) > 0)
     return flags
-
-
-def _moves(directions: Floats, x: Floats) -> Mask:
-    return np.asarray(np.abs(directions.T @ x) > 1e-6 * (np.abs(directions.T) @ np.abs(x)))
-
-
-def _untouched(directions: Floats, x: Floats) -> Mask:
-    """The rows whose predictor stays the same along these directions of the coefficients."""
-    return np.asarray(~_moves(directions, x).any(0))
-
-
-def _warn_of_strangers(design: Design, rows: Rows) -> None:
-    """A level that differs from a fitted one only in case or padding is probably that level."""
-    evaluator = design.encoder.evaluator(rows.frame)
-    for grouping, codes in zip(design.groupings, rows.codes, strict=False):
-        if not (codes < 0).any():
-            continue
-        for node, fitted in zip(grouping.levels.variables, grouping.levels.parts, strict=True):
-            new = evaluator.factor(node).without_unused()
-            known = {label.strip().casefold() for label in fitted.labels}
-            unseen = (new.labels[i] for i in np.flatnonzero(new.positions_in(fitted) < 0))
-            if close := [label for label in unseen if label.strip().casefold() in known]:
-                warn(
-                    f"{listing(close)} in {str(node)!r} counts as a new group, though it differs "
-                    "from a fitted one only in case or spaces. Spell them alike if they are one.",
-                    depth=4,
-                )

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from ranef.families.evaluation import Rowwise, evaluate
-from ranef.families.family import Given
+from ranef.design.columns import EVERY_ROW
+from ranef.families.evaluation import Pointwise
 from ranef.inference.predictor import fitted_given
 from ranef.inference.simulate import draws
 from ranef.likelihood.estimate import Fitted
@@ -31,11 +31,10 @@ def residuals(fitted: Fitted, kind: str) -> Floats:
     if kind == "pearson" or family.scale_name == "sigma":
         weights = 1.0 if response.weights is None else response.weights
         return differences * np.sqrt(weights / np.maximum(family.variance(given), 1e-300))
-    best = family.saturated(response)
-    top = 0.0 if best is None else _log_densities(fitted, given._replace(eta=best))
-    return np.asarray(
-        np.sign(differences) * np.sqrt(2 * np.abs(top - _log_densities(fitted, given)))
-    )
+    best, densities = family.saturated(response), Pointwise(family, response, order=3)
+    top = 0.0 if best is None else densities.at(EVERY_ROW, given._replace(eta=best))[0]
+    deviances = 2 * np.abs(top - densities.at(EVERY_ROW, given)[0])
+    return np.asarray(np.sign(differences) * np.sqrt(deviances))
 
 
 def quantile_residuals(fitted: Fitted, random: np.random.Generator, conditional: bool) -> Floats:
@@ -74,20 +73,3 @@ def overdispersion(fitted: Fitted) -> Overdispersion | None:
     total = float(weights @ squares)
     error = np.sqrt(np.maximum(weights, 1) * weights @ (2 + 1 / counted[used]) * df / weights.sum())
     return Overdispersion(total / df, (total - df) / error)
-
-
-def _log_densities(fitted: Fitted, given: Given) -> Floats:
-    _, family, response, _ = fitted
-    others = {"dispersion": given.dispersion, "zero_inflation": given.zero_inflation}
-    if family.ordered:
-        places, ends = (
-            response.categories.searchsorted(response.values),
-            np.r_[0, given.thresholds, 0],
-        )
-        others = {"lower": ends[places], "upper": ends[places + 1]}
-    predictors = np.array(
-        np.broadcast_arrays(given.eta, *(others[n] for n in family.predictors[1:]))
-    )
-    out = np.empty((1, given.eta.size))
-    evaluate(Rowwise.of(family, response), predictors, out)
-    return np.ravel(out)

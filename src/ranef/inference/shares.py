@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ranef.families.family import Observed
 from ranef.inference.mixtures import averaged
 from ranef.inference.predictor import fitted_given, group_variance
 from ranef.likelihood.estimate import Fitted
@@ -15,14 +16,20 @@ class Shares(NamedTuple):
     residual: float
 
 
+def needs_overall_mean(model: Observed) -> bool:
+    """Whether the residual's variance is taken at the mean response, and not at the mean eta."""
+    family = model.family
+    constant = model.response.times or (family.discrete and family.link.latent_variance)
+    return not (constant or family.link.name in ("identity", "inverse"))
+
+
 def variance_shares(fitted: Fitted) -> Shares:
     """The residual's is taken at the overall mean. An offset counts for nothing."""
-    design, family, response, estimate = fitted
+    design, family, _, estimate = fitted
     given, between = fitted_given(fitted, own=False), group_variance(design, estimate, design.rows)
     fixed = given.eta if design.rows.offset is None else given.eta - design.rows.offset
-    if family.link.name in ("identity", "inverse") or family.ordered or response.times:
-        middle = given.eta.mean()
-    else:
+    middle = given.eta.mean()
+    if needs_overall_mean(fitted):
         means = averaged(lambda at: family.link.inverse(at.eta), given, between)
         middle = family.link.forward(means.mean())
     with np.errstate(divide="ignore", over="ignore"):  # a certain extra zero tells nothing

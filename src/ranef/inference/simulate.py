@@ -1,9 +1,12 @@
 """Draw responses from a fitted model."""
 
 from collections.abc import Iterator
+from numbers import Integral
 
 import numpy as np
 
+from ranef.errors import RanefError
+from ranef.families.family import Observed
 from ranef.families.responses import is_pair
 from ranef.inference.predictor import fitted_given
 from ranef.likelihood.estimate import Fitted
@@ -13,16 +16,26 @@ from ranef.runtime.progress import Progress
 
 
 def simulate(fitted: Fitted, count: int, random: np.random.Generator, conditional: bool) -> Floats:
-    """In the units of the response's column; successes for cbind()."""
-    frame, sizes = fitted.design.rows.frame, fitted.response.sizes
-    purpose = f"{count:,} simulations of {frame.length:,} rows"
-    require_memory(2.0 * count * frame.used.size, purpose, "Draw fewer at a time.")
-    out = np.empty((count, frame.length))
+    out = room_for(fitted, count)
     for own, draw in zip(out, draws(fitted, count, random, conditional), strict=True):
         own[:] = draw
-    if sizes is not None and is_pair(fitted.design.formula.response):
-        out = np.rint(out * sizes)
-    return frame.spread(out)
+    return as_responses(fitted, out)
+
+
+def room_for(model: Observed, count: int) -> Floats:
+    if not isinstance(count, Integral) or isinstance(count, bool) or count < 1:
+        raise RanefError(f"n cannot be {count!r}. Use a whole number, 1 or more.")
+    frame = model.design.rows.frame
+    purpose = f"{count:,} simulations of {frame.length:,} rows"
+    require_memory(2.0 * count * frame.used.size, purpose, "Draw fewer at a time.")
+    return np.empty((count, frame.length))
+
+
+def as_responses(model: Observed, values: Floats) -> Floats:
+    """From the mean's scale to the units of the response's column: successes for cbind()."""
+    if model.response.sizes is not None and is_pair(model.design.formula.response):
+        values = np.rint(values * model.response.sizes)
+    return model.design.rows.frame.spread(values)
 
 
 def draws(

@@ -9,6 +9,7 @@ import pandas as pd
 
 from ranef.design.design import Design
 from ranef.likelihood.estimate import Estimate, Fitted
+from ranef.posterior import names
 from ranef.runtime.arrays import Floats
 
 
@@ -24,16 +25,11 @@ class Block(NamedTuple):
 
 
 def blocks(design: Design, estimate: Estimate) -> Iterator[Block]:
-    for grouping, span in zip(design.groupings, design.group_spans, strict=True):
-        start = 0
-        for size in grouping.block_sizes:
-            own = slice(span.start + start, span.start + start + size)
-            root = estimate.root[own, own]
-            sd = np.linalg.norm(root, axis=1)
-            unit = root / np.where(sd > 0, sd, np.nan)[:, None]
-            names, rank = grouping.names[start : start + size], int(sum(~estimate.degenerate[own]))
-            yield Block(grouping.name, names, sd, np.clip(unit @ unit.T, -1, 1), rank)
-            start += size
+    for block in names.blocks(design):
+        root = estimate.root[block.span, block.span]
+        sd, rank = np.linalg.norm(root, axis=1), int(sum(~estimate.degenerate[block.span]))
+        unit = root / np.where(sd > 0, sd, np.nan)[:, None]
+        yield Block(block.group, block.terms, sd, np.clip(unit @ unit.T, -1, 1), rank)
 
 
 def variance_table(fitted: Fitted) -> pd.DataFrame:

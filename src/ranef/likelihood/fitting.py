@@ -4,6 +4,7 @@ from ranef.design.design import Design
 from ranef.errors import RanefError, require_choice
 from ranef.families.cox import Cox
 from ranef.families.family import Family, Response
+from ranef.families.student import Student
 from ranef.likelihood.cox.fit import fit_cox, restore_cox
 from ranef.likelihood.estimate import Fitted, Optimum
 from ranef.likelihood.generalized.fit import fit_generalized, restore_generalized
@@ -13,6 +14,8 @@ METHODS = ("REML", "ML")
 
 
 def choose_method(family: Family, method: str | None) -> str:
+    if isinstance(family, Student):
+        raise RanefError("The student family is for full Bayes only. Use sample instead of fit.")
     if method is None:
         return "REML" if family.linear else "ML"
     require_choice("method", method := str(method).upper(), METHODS)

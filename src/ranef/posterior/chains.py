@@ -9,12 +9,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ranef.algebra.dense import eigen
+from ranef.algebra.dense import positive_power
 from ranef.posterior.draws import NUTS, Draws, Settings
-from ranef.posterior.guides import Structures, exact_guide, used_target
+from ranef.posterior.guides import exact_guide, used_target
 from ranef.posterior.mode import Mode
 from ranef.posterior.model import Model
 from ranef.posterior.nuts import STATISTICS, WORK, LogDensity, Metric, Uniform, transitions
+from ranef.posterior.structure import Structures
 from ranef.posterior.target import Room, log_posterior, placed
 from ranef.runtime.arrays import Floats
 from ranef.runtime.jit import entry_address
@@ -52,7 +53,7 @@ class _Chain:
 
 
 class _Record:
-    """What a chain shows in a stage of the warm-up. Index 0 is for positions, and 1 for gradients."""
+    """What a chain shows in a stage of the warm-up: its positions, and then its gradients."""
 
     def __init__(self, dense: int) -> None:
         self.dense = dense
@@ -181,7 +182,7 @@ def _fisher_metric(metric: Metric, records: list[_Record]) -> Metric:
         [own for record in records for own in record.blocks], axis=1
     )
     count = len(positions)
-    sums, squares = sum(record.moments for record in records) / count
+    sums, squares = np.sum([record.moments for record in records], 0) / count
     spread, steepness = (count * (squares - sums**2)).clip(0) * [
         metric.scales**-2,
         metric.scales**2,
@@ -192,14 +193,9 @@ def _fisher_metric(metric: Metric, records: list[_Record]) -> Metric:
         metric.block.T @ (gradients - gradients.mean(0)).T,
         PRIOR_DRAWS * np.eye(len(whitened)),
     )
-    half = _power(pulls @ pulls.T + prior, 0.5)
-    block = np.linalg.solve(half, _power(half @ (whitened @ whitened.T + prior) @ half, 0.25))
+    half = positive_power(pulls @ pulls.T + prior, 0.5)
+    block = np.linalg.solve(
+        half, positive_power(half @ (whitened @ whitened.T + prior) @ half, 0.25)
+    )
     found = Metric(scales, np.ascontiguousarray(metric.block @ block))
     return found if all(np.isfinite(part).all() for part in found) else metric
-
-
-def _power(matrix: Floats, exponent: float) -> Floats:
-    if not matrix.size:
-        return matrix
-    values, vectors = eigen(matrix)
-    return np.asarray(vectors * values.clip(1e-12 * values[-1]) ** exponent @ vectors.T)

@@ -36,7 +36,7 @@ class Covariances(NamedTuple):
     def numbers_for(self, sds: Floats) -> Floats:
         """Those that give these sds, and no correlations."""
         soft = np.log1p(sds / self.knees) / self.powers
-        return np.r_[soft + np.log(-np.expm1(-soft)), np.zeros(self.shapes.size)]
+        return np.append(soft + np.log(-np.expm1(-soft)), np.zeros(self.shapes.size))
 
 
 @lean

@@ -61,8 +61,8 @@ def find_scales(design: Design, family: Family, response: Response) -> dict[str,
     if family.scale_name is not None:
         middle = scales["mean"].centre + offset if plain else np.full_like(values, values.mean())
         with np.errstate(divide="ignore"):
-            guess = family.dispersion_for(response, middle)
-        scales["dispersion"] = Scale(guess if math.isfinite(guess) else math.log(unit))
+            found = family.dispersion_for(response, middle)
+        scales["dispersion"] = Scale(found if math.isfinite(found) else math.log(unit))
     return scales | {"zero_inflation": Scale(-1.0, measured=True), "nu": Scale(math.log(10))}
 
 

@@ -58,8 +58,8 @@ def _diagnose(draws: Floats, scores: Floats) -> tuple[Floats, ...]:
     size = ordered.shape[1]
     middle = (ordered[:, size // 2 - 1] + ordered[:, size // 2]) / 2
     folded, _ = _normalised(np.abs(draws - middle[:, None, None]), scores)
-    low, high = (draws <= ordered[:, int(p * (size - 1)), None, None] for p in (0.05, 0.95))
-    bulk, low, high, plain = _ess(np.concatenate([normal, low, high, draws])).reshape(4, -1)
+    tails = (draws <= ordered[:, int(p * (size - 1)), None, None] for p in (0.05, 0.95))
+    bulk, low, high, plain = _ess(np.concatenate([normal, *tails, draws])).reshape(4, -1)
     rhat = np.maximum(_rhat(normal), _rhat(folded))
     return rhat, bulk, np.minimum(low, high), ordered.std(1, ddof=1) / np.sqrt(plain)
 

@@ -48,8 +48,7 @@ class Draws:
 
     @classmethod
     def empty(cls, model: Model, method: str, settings: Settings, thinning: int = 1) -> "Draws":
-        shapes = [(len(model.to_user),), model.uncentre.shape, (model.layout.size,)]
-        shapes.append((len(STATISTICS) * (method == NUTS),))
+        shapes = _shapes(model.specification, method)
         require_memory(
             settings.total * (sum(map(np.prod, shapes)) + 30.0 * model.covariances.size + 30),
             f"{settings.total:,} draws of {model.layout.size + len(model.to_user):,} parameters",
@@ -57,6 +56,10 @@ class Draws:
         )
         arrays = (np.empty((*shape, settings.total)) for shape in shapes)
         return cls(method, settings, thinning, *arrays)
+
+    def suits(self, specification: Specification) -> bool:
+        arrays = self.coefficients, self.roots, self.effects, self.statistics
+        return [own.shape[:-1] for own in arrays] == _shapes(specification, self.method)
 
     def record(self, model: Model, first: int, free: Floats, roots: Floats) -> None:
         """Store rows of x and the other free coefficients, with their Lambda, from this draw on."""
@@ -82,6 +85,14 @@ class Draws:
 
     def by_chain(self, values: Floats) -> Floats:
         return values.reshape(*values.shape[:-1], self.settings.chains, self.settings.draws)
+
+
+def _shapes(specification: Specification, method: str) -> list[tuple[int, ...]]:
+    layout, count = (
+        specification.products.layout,
+        sum(own.kept.size for own in specification.bases.values()),
+    )
+    return [(count,), (layout.width,) * 2, (layout.size,), (len(STATISTICS) * (method == NUTS),)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,7 +128,8 @@ class Sampled:
     def population(self) -> dict[str, Floats]:
         """Every parameter but the groups' own effects."""
         design, family, *_ = self.specification
-        roots, found = self.draws.roots, {}
+        roots = self.draws.roots
+        found: dict[str, Floats] = {}
         for own in self.terms.values():
             found |= {names.parameter_name(family, name): values for name, values in own.items()}
         for block in names.blocks(design):

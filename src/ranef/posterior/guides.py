@@ -1,76 +1,25 @@
 """Build the Gaussian stand-in for the likelihood, which chooses the sampler's coordinates."""
 
-from typing import NamedTuple, Self
-
 import numpy as np
 
-from ranef.algebra import rowwise, system
+from ranef.algebra import levelwise, rowwise, system
 from ranef.algebra.blas import weighted_product
-from ranef.algebra.dense import eigen, project
+from ranef.algebra.dense import positive_power, project
 from ranef.algebra.layout import Layout
-from ranef.algebra.pattern import Pattern, find_pattern
 from ranef.families.evaluation import evaluate, routine
 from ranef.families.family import Given
 from ranef.posterior.distributions import STUDENT
 from ranef.posterior.model import Model
+from ranef.posterior.structure import Structure, Structures
 from ranef.posterior.target import Guide, Room, Target, placed
 from ranef.runtime.arrays import Floats
 
-WORTH_EXACT = 2.5
-"""How many times slower a gradient may be for keeping the links between grouping factors."""
-
-
-class Structure(NamedTuple):
-    """The model's layout, with the mean's coefficients as the one level of a last factor."""
-
-    layout: Layout
-    pattern: Pattern
-
-    @classmethod
-    def of(cls, model: Model, linked: bool) -> Self:
-        groups, last = model.layout.groups, len(model.layout.groups)
-        pairs = model.layout.pairs.items() if linked else ()
-        cells = {(a, b): (own.first_levels, own.second_levels) for (a, b), own in pairs if a != b}
-        sizes = [(group.levels, group.width) for group in groups]
-        if model.width:
-            sizes.append((1, model.width))
-            for a, group in enumerate(groups):
-                cells[a, last] = (
-                    np.arange(group.levels, dtype=np.int32),
-                    np.zeros(group.levels, np.int32),
-                )
-        layout = Layout([levels for levels, _ in sizes], [width for _, width in sizes], cells)
-        return cls(layout, find_pattern(layout))
-
-    @property
-    def cost(self) -> float:
-        """About the nanoseconds of a factorisation. A count, so that choices do not vary by run."""
-        pattern = self.pattern
-        products = int(
-            pattern.row_stops.sum(dtype=np.int64) - pattern.row_places.sum(dtype=np.int64)
-        )
-        dense = pattern.tail**2 * (pattern.tail / 3 + pattern.heavy.size)
-        return 20.0 * pattern.order.size + 1.5 * pattern.length + 0.6 * products + dense / 40
-
-
-class Structures(NamedTuple):
-    exact: Structure
-    used: Structure
-    """By NUTS."""
-    gradient_cost: float
-
-    @classmethod
-    def of(cls, model: Model) -> Self:
-        density, exact = model.density, Structure.of(model, True)
-        per_row = 3 * len(density.spans) + len(density.incidence.z) + 0.3 * len(density.columns)
-        rows = 2000 + density.offset.size * per_row
-        apart = Structure.of(model, False) if len(model.layout.groups) > 1 else exact
-        used = apart if rows + 4 * exact.cost > WORTH_EXACT * (rows + 4 * apart.cost) else exact
-        return cls(exact, used, rows + 4 * used.cost)
+FLAT = 1e-9
+"""A share of a precision that stands for none, yet leaves a factor."""
 
 
 def exact_guide(model: Model, structure: Structure, free: Floats) -> Guide:
-    """Match the rows' mean slope and curvature over some draws: rows of x and other coefficients."""
+    """Match the rows' mean slope and curvature over some draws of x and other coefficients."""
     density, incidence = model.density, model.density.incidence
     eta, slope, weights = _linearise(model, free)
     x, pull = density.columns[: model.width], slope + weights * (eta - density.offset)
@@ -157,52 +106,49 @@ def _tilt(model: Model, eta: Floats, coefficients: Floats) -> Floats:
         / family.information(given)
     )
     slopes = np.nan_to_num(rises).clip(-2, 2).mean() * columns.mean(1)
-    return np.r_[-slopes @ own, slopes]
+    return np.append(-slopes @ own, slopes)
 
 
 def used_target(exact: Target, structures: Structures, theta: Floats) -> Target:
-    """The target for NUTS, which may do without the links between grouping factors.
+    """The target for NUTS, which may do without the links between crossed factors.
 
-    Each factor then sees the rows less the other factors' fitted parts, as in backfitting. At this
-    theta, x keeps its mean, the coefficients their covariance, and the effects their regression on
-    the coefficients.
+    Each factor then sees the rows less the others' fitted parts, as in backfitting. At this theta,
+    x keeps its mean, the coefficients their covariance, and the effects their regression on them.
     """
-    if structures.used is structures.exact:
+    if structures.effects is None:
         return exact
-    guide, room, layout = exact.guide, Room.of(exact), structures.used.layout
-    size, width = guide.score.size, len(guide.prior_precision)
-    mean = placed(exact, np.r_[np.zeros(size), theta][None], room)[0][0, :size]
-    covariance = np.eye(size, width, width - size)
+    guide, room, (own, pattern) = exact.guide, Room.of(exact), structures.effects
+    size, width = own.size, len(guide.prior_precision)
+    mean = placed(exact, np.r_[np.zeros(size + width), theta][None], room)[0][0, : size + width]
+    covariance = np.eye(size + width, width, -size)
     system.solve(guide.pattern, room.factor, covariance)
-    marginal = np.linalg.inv(covariance[size - width :])
-    regression = -covariance @ marginal
+    marginal = np.linalg.inv(covariance[size:])
+    regression = -covariance[:size] @ marginal
     kappa = np.exp(guide.tilt @ np.r_[1, theta[exact.covariances.size :][: guide.tilt.size - 1]])
 
-    entries, score = np.empty(layout.entry_count), np.empty(size)
-    entries[: guide.within] = guide.entries[: guide.within]
-    corner, least, last = (marginal - guide.prior_precision) / kappa, 0.0, len(layout.groups) - 1
-    coupling = np.zeros((size, width))
-    for a, group in enumerate(layout.groups[: last + 1 - bool(width)]):
-        blocks = layout.pairs[a, a].blocks(entries).transpose(1, 0, 2)
-        both = np.c_[regression, mean][group.effects].reshape(group.width, group.levels, -1)
-        pulled = (blocks + room.roots[3, group.columns, group.columns] / kappa) @ both.transpose(
-            1, 0, 2
-        )
-        own = pulled[..., :-1]
-        least = least + (own.mT @ np.linalg.pinv(blocks, 1e-10, hermitian=True) @ own).sum(0)
-        pulled = pulled.transpose(1, 0, 2).reshape(-1, width + 1)
-        coupling[group.effects], score[group.effects] = pulled[:, :-1], pulled[:, -1]
-        if width:
-            entries[layout.pairs[a, last].entries] = coupling[group.effects].ravel()
-    if width:
-        # A stays positive semi-definite, so that Q has a factor whatever theta is.
-        values, vectors = eigen(corner + regression.T @ coupling - least)
-        corner = least + vectors * values.clip(0) @ vectors.T
-        entries[layout.pairs[last, last].entries] = corner.ravel()
-        beta = mean[-width:]
-        score += coupling @ beta
-        prior = guide.prior_precision @ beta - guide.prior_score[-width:]
-        score[-width:] = coupling.T @ mean + corner @ beta + prior / kappa
+    kept = {link: guide.entries[structures.exact.layout.pairs[link].entries] for link in own.pairs}
+    zz, prior = np.concatenate(list(kept.values())), np.zeros(own.entry_count)
+    for a, group in enumerate(own.groups):
+        own.pairs[a, a].blocks(prior)[:] = room.roots[3][group.columns, None, group.columns] / kappa
+    pulled = levelwise.multiply(own.tables, zz + prior, np.c_[regression, mean[:size]])
+    coupling, beta = pulled[:, :-1], mean[size:]
+    explained, factor = coupling.copy(), np.zeros(pattern.length)
+    system.factorise(
+        pattern, zz + FLAT * (prior + zz * (own.tables.rows == own.tables.columns)), 0.0, factor
+    )
+    system.solve(pattern, factor, explained)
+    # A stays positive semi-definite, so that Q has a factor whatever theta is.
+    least = coupling.T @ explained
+    corner = (marginal - guide.prior_precision) / kappa + regression.T @ coupling
+    corner = least + positive_power(corner - least, 1.0)
+    for a, group in enumerate(own.groups):
+        kept[a, len(own.groups)] = coupling[group.effects].ravel()
+    kept[len(own.groups), len(own.groups)] = corner.ravel()
+    entries = np.concatenate([kept[link] for link in structures.used.layout.pairs])
+    from_prior = (guide.prior_precision @ beta - guide.prior_score[size:]) / kappa
+    score = np.r_[
+        pulled[:, -1] + coupling @ beta, coupling.T @ mean[:size] + corner @ beta + from_prior
+    ]
     return exact._replace(
         guide=guide._replace(pattern=structures.used.pattern, entries=entries, score=score)
     )

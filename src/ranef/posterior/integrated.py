@@ -11,11 +11,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ranef.algebra.dense import cholesky
 from ranef.posterior.distributions import log_prior
 from ranef.posterior.draws import INTEGRATED, Draws, Settings
-from ranef.posterior.guides import Structures
 from ranef.posterior.mode import Mode
 from ranef.posterior.model import Model
+from ranef.posterior.structure import Structures
 from ranef.posterior.target import Room, Target, condition, placed
 from ranef.runtime.arrays import Floats, Integers
 from ranef.runtime.jit import kernel, lean_kernel
@@ -52,7 +53,7 @@ class _Proposal(NamedTuple):
             0.9 * trust * deviations.T * weights @ deviations
             + (1 - trust) * self.root @ self.root.T
         )
-        return _Proposal(trust * centre + (1 - trust) * self.centre, np.linalg.cholesky(covariance))
+        return _Proposal(trust * centre + (1 - trust) * self.centre, cholesky(covariance))
 
 
 def is_integrable(model: Model) -> bool:
@@ -78,9 +79,7 @@ class Integrated:
             settings.chains + 1
         )
         spread = mode.root[model.width :]
-        self._proposal = _Proposal(
-            mode.position[-len(spread) :], np.linalg.cholesky(spread @ spread.T)
-        )
+        self._proposal = _Proposal(mode.position[-len(spread) :], cholesky(spread @ spread.T))
         (response, precisions), kept = model.density.rowwise.data, model.density.rowwise.weights
         self._rows = (
             float(kept.sum()),

@@ -13,8 +13,9 @@ from ranef.algebra.dense import eigen
 from ranef.errors import DataError
 from ranef.posterior.covariance import Covariances
 from ranef.posterior.density import fill_others, log_density
-from ranef.posterior.guides import Structures, exact_guide, used_target
+from ranef.posterior.guides import exact_guide, used_target
 from ranef.posterior.model import Model
+from ranef.posterior.structure import Structures
 from ranef.posterior.target import Room, Target, log_posterior, placed
 from ranef.runtime.arrays import Floats
 from ranef.runtime.progress import Progress

@@ -56,16 +56,17 @@ def match_priors(
     stated: Mapping[str, Prior],
 ) -> Priors:
     """The bases make columns of mean square 1."""
-    matcher, found = _Matcher(stated), {}
+    matcher = _Matcher(stated)
+    found: dict[tuple[str, int], Prior] = {}
     terms = names.coefficient_names(design, family, response)
-    last = sorted(bases, key=lambda name: (name not in terms, name != "thresholds"))
-    sds, cors = [], []
-    for predictor in last:
+    ordered = sorted(bases, key=lambda name: (name not in terms, name != "thresholds"))
+    for predictor in ordered:
         slots = _slots(design, family, predictor, terms.get(predictor), bases[predictor], scales)
-        found |= {(predictor, column): matcher.take(*slot) for column, *slot in slots}
-    for block in names.blocks(design):
-        own, cor = _block_priors(block, group_basis, scales["mean"], matcher)
-        sds, cors = sds + own, [*cors, cor]
+        found |= {(predictor, slot[0]): matcher.take(*slot[1:]) for slot in slots}
+    blocks = [
+        _block_priors(own, group_basis, scales["mean"], matcher) for own in names.blocks(design)
+    ]
+    sds, cors = [sd for own, _ in blocks for sd in own], [cor for _, cor in blocks]
     matcher.finish()
     return Priors(found, sds, cors, matcher.named)
 
@@ -81,7 +82,7 @@ class _Matcher:
         return next((self.stated[key] for key in [*names, kind] if key in self.stated), None)
 
     def take(self, supports: dict[str, str], kind: str, default: Prior, centrable: bool) -> Prior:
-        """`supports` has a parameter's names, with what each can be. The last goes with its class."""
+        """`supports` has a parameter's names, with what each can be. The last has the class."""
         *_, usual = supports
         self._names |= dict.fromkeys(supports)
         self._classes |= dict.fromkeys([kind] if kind else [])
@@ -160,21 +161,23 @@ def _block_priors(
     wishes = {prior.centred for prior in (first, cor) if prior is not None and centrable}
     if len(wishes) > 1:
         raise RanefError(
-            f"The priors for {block.sds[0]!r} and its correlations must both be centred, or neither."
+            f"The priors for {block.sds[0]!r} and its correlations must both be centred, "
+            "or neither."
         )
     centred = centrable and False not in wishes
     spreads = np.linalg.norm(group_basis[block.span], axis=1)
     spreads[0] = 1.0 if centred else spreads[0]
-    sds = [
-        matcher.take({name: POSITIVE}, "sd", scale.sd(spread)._replace(centred=own), own)
-        for name, spread, own in zip(
-            block.sds, spreads.tolist(), [centred, *[False] * 99], strict=False
+    sds = []
+    for name, spread in zip(block.sds, spreads.tolist(), strict=True):
+        own = centred and name == block.sds[0]
+        sds.append(
+            matcher.take({name: POSITIVE}, "sd", scale.sd(spread)._replace(centred=own), own)
         )
-    ]
     cor = cor or defaults.CORRELATION._replace(centred=centred)
     for name in block.cors:
         if matcher.take({name: CORRELATION}, "cor", cor, centrable) != cor:
             raise RanefError(
-                f"{listing(list(block.cors))} have one joint prior, so they cannot have different ones."
+                f"{listing(list(block.cors))} have one joint prior, "
+                "so they cannot have different ones."
             )
     return sds, cor

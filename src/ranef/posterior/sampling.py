@@ -3,23 +3,25 @@
 import numpy as np
 
 from ranef.posterior.chains import ACCEPTANCE, WARMUP, Chains
-from ranef.posterior.draws import MIN_ESS, Sampled, Settings
-from ranef.posterior.guides import Structures
+from ranef.posterior.draws import Sampled, Settings
 from ranef.posterior.integrated import Integrated, is_integrable
 from ranef.posterior.mode import find_mode
 from ranef.posterior.model import Model
+from ranef.posterior.structure import Structures
 from ranef.runtime.progress import Progress
 from ranef.runtime.threads import one_blas_thread
 
 FURTHER_RUNS = 3
 """Each has twice the moves between kept draws, or shorter steps, or both."""
+FEWEST_TO_EXTEND = 1_000
+"""With fewer draws in all, even a sound run can fall short of the checks."""
 ACCEPTANCES = (0.96, 0.99, 0.998)
 MOST_SATURATION = 0.2
 """If more trajectories than this share are cut short, further runs would only take long."""
 
 
 def sample_posterior(model: Model, settings: Settings, progress: Progress) -> Sampled:
-    further = FURTHER_RUNS if settings.total >= 2.5 * MIN_ESS else 0
+    further = FURTHER_RUNS if settings.total >= FEWEST_TO_EXTEND else 0
     with one_blas_thread(), np.errstate(all="ignore"):
         structures = Structures.of(model)
         start = model, structures, find_mode(model, structures, progress), settings, progress

@@ -68,10 +68,15 @@ class Room(NamedTuple):
     def of(cls, target: Target) -> Self:
         density, covariances, guide = target
         order, size = covariances.firsts.size, guide.score.size
-        small = np.zeros((4, order, order)), np.zeros((2, covariances.size))
-        large = np.empty(guide.entries.size), *np.zeros((2, guide.pattern.length))
         return cls(
-            Scratch.of(density), *small, *large, np.zeros((4, size, 1)), np.zeros((2, size, 2))
+            Scratch.of(density),
+            roots=np.zeros((4, order, order)),
+            slopes=np.zeros((2, covariances.size)),
+            entries=np.empty(guide.entries.size),
+            factor=np.empty(guide.pattern.length),
+            adjoint=np.zeros(guide.pattern.length),
+            vectors=np.zeros((4, size, 1)),
+            pairs=np.zeros((2, size, 2)),
         )
 
 

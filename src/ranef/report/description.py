@@ -6,33 +6,40 @@ import numpy as np
 
 from ranef.design.design import Design
 from ranef.errors import counted
-from ranef.families.family import Times
+from ranef.families.family import Observed, Times
 from ranef.formula.terms import term_name
 from ranef.likelihood.estimate import Fitted
 
 
 def title(fitted: Fitted) -> str:
-    design, family, _, estimate = fitted
-    kind = f"{'mixed ' * bool(design.groupings)}model"
+    if fitted.family.free_baseline:
+        return f"{model_name(fitted)}, fitted by partial likelihood with Efron's ties"
+    return f"{model_name(fitted)}, fitted by {fitted.estimate.method}"
+
+
+def model_name(model: Observed) -> str:
+    design, family = model.design, model.family
+    kind, name = f"{'mixed ' * bool(design.groupings)}model", family.title
     if family.linear:
-        return f"Linear {kind}, fitted by {estimate.method}"
-    if family.free_baseline:
-        return f"Cox {kind} of the log hazard, fitted by partial likelihood with Efron's ties"
-    if fitted.response.times is not None:
-        return f"{family.title} {kind} of log time, fitted by ML"
-    name = family.title
+        return f"Linear {kind}"
+    if model.response.times is not None:
+        return f"{name} {kind} of {'the log hazard' if family.free_baseline else 'log time'}"
     if "zero_inflation" in design.sides:
         name = f"Zero-inflated {name if name == 'Poisson' else name.lower()}"
-    return f"{name} {kind} with the {family.link.name} link, fitted by ML"
+    return f"{name} {kind} with the {family.link.name} link"
+
+
+def observed_lines(model: Observed) -> Iterator[str]:
+    yield " ".join(model.design.formula.text.split())
+    for name, side in model.design.formula.sides.items():
+        yield f"{name} ~ {' '.join(side.text.strip().removeprefix('~').split())}"
+    yield from data_lines(model.design)
+    yield from _response_lines(model)
 
 
 def model_lines(fitted: Fitted) -> Iterator[str]:
     design, family, _, estimate = fitted
-    yield " ".join(design.formula.text.split())
-    for name, side in design.formula.sides.items():
-        yield f"{name} ~ {' '.join(side.text.strip().removeprefix('~').split())}"
-    yield from data_lines(design)
-    yield from _response_lines(fitted)
+    yield from observed_lines(fitted)
     if design.groupings and not family.linear:
         points, shift = estimate.optimum.quadrature, estimate.optimum.shift
         size = f"{shift:.1f}" if shift < 5 else "several"
@@ -40,8 +47,9 @@ def model_lines(fitted: Fitted) -> Iterator[str]:
         yield "Laplace approximation" if points == 1 else f"{points}-point adaptive quadrature{why}"
 
 
-def _response_lines(fitted: Fitted) -> Iterator[str]:
-    design, family, (values, _, sizes, _, labels, categories, times), _ = fitted
+def _response_lines(model: Observed) -> Iterator[str]:
+    design, family = model.design, model.family
+    values, _, sizes, _, labels, categories, times = model.response
     if times is not None:
         yield event_line(times)
     elif categories.size:

@@ -1,11 +1,13 @@
 """What a reader must know about a fit, in plain words."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import compress
 
 import numpy as np
 
+from ranef.algebra.basis import Basis
 from ranef.errors import counted, listing
+from ranef.families.family import Observed
 from ranef.inference.coefficients import shown
 from ranef.inference.predictor import fitted_given
 from ranef.inference.residuals import overdispersion
@@ -16,7 +18,7 @@ from ranef.likelihood.generalized.runaway import swamped
 FLAGGED_SHIFT, SERIOUS_SHIFT = 0.25, 1.0
 """Standard errors by which the Laplace approximation is off."""
 FEW_GROUPS = 20
-BAYES = "full Bayes (ranef.sample, not yet released)"
+BAYES = "full Bayes (ranef.sample)"
 
 
 def all_notes(fitted: Fitted) -> list[str]:
@@ -28,18 +30,9 @@ def cautions(fitted: Fitted) -> Iterator[str]:
     design, _, _, estimate = fitted
     if not estimate.optimum.converged:
         yield f"The fit did not converge, so these numbers may not be the best ones. {_why(fitted)}"
-    dropped = list(compress(design.fixed.names, ~estimate.fixed_basis.kept))
-    for side, columns in design.sides.items():
-        lost = compress(columns.names, ~estimate.coefficients[side].basis.kept)
-        dropped += [f"{side}: {name}" for name in lost]
-    if dropped:
-        yield (
-            f"Dropped {listing(dropped)}: "
-            f"{'this column is' if len(dropped) == 1 else 'each of these columns is'} a "
-            "combination of earlier ones, as with a duplicate predictor or an empty cell."
-            + " A Cox model also drops what is the same for all who are at risk together."
-            * (fitted.family.free_baseline)
-        )
+    yield from dropped_columns(
+        fitted, {name: own.basis for name, own in estimate.coefficients.items()}
+    )
     if any(own.runaway.size for own in estimate.coefficients.values()):
         yield from _infinite(fitted)
     if estimate.optimum.quadrature == 1 and estimate.optimum.shift > SERIOUS_SHIFT:
@@ -53,6 +46,20 @@ def cautions(fitted: Fitted) -> Iterator[str]:
         )
     if estimate.degenerate.any():
         yield from (_boundary(b) for b in blocks(design, estimate) if b.rank < len(b.names))
+
+
+def dropped_columns(model: Observed, bases: Mapping[str, Basis]) -> Iterator[str]:
+    dropped = list(compress(model.design.fixed.names, ~bases["mean"].kept))
+    for side, columns in model.design.sides.items():
+        dropped += [f"{side}: {name}" for name in compress(columns.names, ~bases[side].kept)]
+    if dropped:
+        yield (
+            f"Dropped {listing(dropped)}: "
+            f"{'this column is' if len(dropped) == 1 else 'each of these columns is'} a "
+            "combination of earlier ones, as with a duplicate predictor or an empty cell."
+            + " A Cox model also drops what is the same for all who are at risk together."
+            * (model.family.free_baseline)
+        )
 
 
 def _remarks(fitted: Fitted) -> Iterator[str]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
+from ranef.families.family import Observed
 from ranef.inference.anova import anova_table
 from ranef.inference.coefficients import Scale, coefficient_table, scale_name
 from ranef.inference.compare import criteria
@@ -25,11 +26,11 @@ def summarise(fitted: Fitted, anova: int | None, scale: Scale) -> Document:
     coefficients = coefficient_table(fitted, 0.95, scale)
     if len(coefficients):
         heading = "Fixed effects" + " (Satterthwaite df)" * bool(design.groupings and family.linear)
-        heading += f", as {name}" if (name := scale_name(fitted, scale)) else ""
-        compared = [f"Baseline: {', '.join(found)}"] if (found := baselines(design)) else []
-        if name and design.sides:
-            compared.append(f"The rows of {' and '.join(design.sides)} are ratios of their own.")
-        sections.append(Section(heading, _coefficient_grid(coefficients, family.linear), compared))
+        sections.append(
+            coefficient_section(
+                fitted, heading, _coefficient_grid(coefficients, family.linear), scale
+            )
+        )
     if anova is not None:
         sections.append(_anova_section(anova_table(design, estimate, anova), anova, family.linear))
     grid, lines = _variance_grid(fitted), list(_spread_lines(fitted))
@@ -40,6 +41,14 @@ def summarise(fitted: Fitted, anova: int | None, scale: Scale) -> Document:
     if notes := all_notes(fitted):
         sections.append(Section("Notes", lines=notes))
     return Document(sections)
+
+
+def coefficient_section(model: Observed, heading: str, grid: Grid, scale: Scale) -> Section:
+    design, name = model.design, scale_name(model, scale)
+    lines = [f"Baseline: {', '.join(found)}"] if (found := baselines(design)) else []
+    if name and design.sides:
+        lines.append(f"The rows of {' and '.join(design.sides)} are ratios of their own.")
+    return Section(heading + f", as {name}" * bool(name), grid, lines)
 
 
 def _coefficient_grid(table: pd.DataFrame, linear: bool) -> Grid:

@@ -3,7 +3,7 @@
 import json
 import zipfile
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,16 +12,26 @@ import ranef
 from ranef.design.frame import Frame
 from ranef.errors import RanefError
 from ranef.likelihood.estimate import Optimum
+from ranef.posterior.draws import METHODS, Draws, Settings
+from ranef.runtime.arrays import Floats
 from ranef.runtime.files import Location, local_path, replacing
 from ranef.runtime.memory import require_memory
 from ranef.table.columns import Column
 from ranef.table.factor import Factor
 
 FORMAT = "ranef model"
-VERSION = 2
+VERSION = 3
 MANIFEST = "model.json"
 _NUMBER_TYPES = {"float": "<f8", "integer": "<i8"}
+_DRAWN = ("coefficients", "roots", "effects", "statistics")
 _FACTOR_KINDS = ("text", "category", "logical", "date", "number")
+
+
+class Stored(NamedTuple):
+    """A posterior."""
+
+    priors: dict[str, str]
+    draws: Draws
 
 
 @dataclass(frozen=True)
@@ -35,11 +45,12 @@ class Saved:
     method: str
     weights: str | None
     frame: Frame
-    optimum: Optimum
+    result: Optimum | Stored
 
 
 def write_archive(location: Location, saved: Saved) -> None:
     columns = [_describe(name, column) for name, column in saved.frame.columns.items()]
+    keys, arrays = _result_parts(saved.result)
     manifest = {
         "format": FORMAT,
         "version": VERSION,
@@ -52,21 +63,34 @@ def write_archive(location: Location, saved: Saved) -> None:
         "weights": saved.weights,
         "columns": [description for description, _ in columns],
         "dropped": saved.frame.dropped,
-        "basis": saved.optimum.basis.tolist(),
-        "covariance": saved.optimum.covariance.tolist(),
-        "converged": saved.optimum.converged,
-        "coefficients": saved.optimum.coefficients.tolist(),
-        "quadrature": saved.optimum.quadrature,
-        "shift": min(saved.optimum.shift, 1e9),
-        "error_rows": len(saved.optimum.errors),
+        **keys,
     }
     with replacing(location) as stream, zipfile.ZipFile(stream, "w") as archive:
         archive.writestr(MANIFEST, json.dumps(manifest))
         archive.writestr("used", saved.frame.used.tobytes())
-        archive.writestr("errors", saved.optimum.errors.astype("<f8").tobytes())
-        archive.writestr("group_part", saved.optimum.group_part.astype("<f8").tobytes())
+        for name, values in arrays.items():
+            archive.writestr(name, np.ascontiguousarray(values, "<f8").ravel().view(np.uint8).data)
         for number, (_, content) in enumerate(columns):
             archive.writestr(f"columns/{number}", content)
+
+
+def _result_parts(result: Optimum | Stored) -> tuple[dict[str, Any], dict[str, Floats]]:
+    if isinstance(result, Stored):
+        priors, draws = result
+        arrays = {name: getattr(draws, name) for name in _DRAWN}
+        shapes = {name: values.shape[:-1] for name, values in arrays.items()}
+        keys = {"priors": priors, "thinning": draws.thinning, "shapes": shapes}
+        return keys | draws.settings._asdict(), arrays
+    keys = {
+        "basis": result.basis.tolist(),
+        "covariance": result.covariance.tolist(),
+        "converged": result.converged,
+        "coefficients": result.coefficients.tolist(),
+        "quadrature": result.quadrature,
+        "shift": min(result.shift, 1e9),
+        "error_rows": len(result.errors),
+    }
+    return keys, {"errors": result.errors, "group_part": result.group_part}
 
 
 def read_archive(location: Location) -> Saved:
@@ -118,19 +142,30 @@ def _read(location: Location, archive: zipfile.ZipFile) -> Saved:
         for n, description in enumerate(manifest["columns"])
     }
     dropped = {str(reason): int(count) for reason, count in manifest["dropped"].items()}
+    formula, family, method = (str(manifest[key]) for key in ("formula", "family", "method"))
+    weights = None if manifest["weights"] is None else str(manifest["weights"])
+    link, sides = None, {}
+    if manifest["version"] > 1:
+        link, sides = (
+            str(manifest["link"]),
+            {name: str(own) for name, own in manifest["sides"].items()},
+        )
+    _expect(used.any() and sides.keys() <= {"dispersion", "zero_inflation"})
+    result = _stored(manifest, archive) if method in METHODS else _optimum(manifest, archive)
+    return Saved(
+        formula, sides, family, link, method, weights, Frame(columns, used, dropped), result
+    )
+
+
+def _optimum(manifest: dict[str, Any], archive: zipfile.ZipFile) -> Optimum:
     order = len(manifest["basis"])
     basis, covariance = (
         np.array(manifest[key], float).reshape(order, order) for key in ("basis", "covariance")
     )
-    _expect(used.any() and np.isfinite(basis).all() and np.isfinite(covariance).all())
-    formula, family, method = (str(manifest[key]) for key in ("formula", "family", "method"))
-    weights = None if manifest["weights"] is None else str(manifest["weights"])
-    optimum, frame = (
-        Optimum(basis, covariance, manifest["converged"] is True),
-        Frame(columns, used, dropped),
-    )
+    _expect(np.isfinite(basis).all() and np.isfinite(covariance).all())
+    optimum = Optimum(basis, covariance, manifest["converged"] is True)
     if manifest["version"] == 1:
-        return Saved(formula, {}, family, None, method, weights, frame, optimum)
+        return optimum
     errors, group_part = (
         np.frombuffer(archive.read(name), "<f8") for name in ("errors", "group_part")
     )
@@ -143,11 +178,22 @@ def _read(location: Location, archive: zipfile.ZipFile) -> Saved:
         shift=float(manifest["shift"]),
     )
     _expect(np.isfinite(errors).all() and np.isfinite(optimum.coefficients).all())
-    _expect(
-        optimum.quadrature >= 1 and manifest["sides"].keys() <= {"dispersion", "zero_inflation"}
+    _expect(optimum.quadrature >= 1)
+    return optimum
+
+
+def _stored(manifest: dict[str, Any], archive: zipfile.ZipFile) -> Stored:
+    warmup = None if manifest["warmup"] is None else int(manifest["warmup"])
+    settings = Settings(
+        int(manifest["chains"]), int(manifest["draws"]), warmup, int(manifest["seed"])
     )
-    sides = {name: str(text) for name, text in manifest["sides"].items()}
-    return Saved(formula, sides, family, str(manifest["link"]), method, weights, frame, optimum)
+    _expect(min(settings.chains, settings.draws) > 0 and min(settings.seed, warmup or 0) >= 0)
+    arrays = [
+        np.frombuffer(archive.read(name), "<f8").reshape(*manifest["shapes"][name], settings.total)
+        for name in _DRAWN
+    ]
+    priors = {str(name): str(text) for name, text in manifest["priors"].items()}
+    return Stored(priors, Draws(manifest["method"], settings, int(manifest["thinning"]), *arrays))
 
 
 def _column(description: dict[str, Any], content: bytes, rows: int) -> Column:

@@ -1,9 +1,7 @@
 """A fitted model, and the questions that it answers."""
 
-from numbers import Integral
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from ranef.errors import RanefError, require_choice
@@ -12,8 +10,8 @@ from ranef.inference.coefficients import Scale, coefficient_table, covariance_ta
 from ranef.inference.compare import criteria
 from ranef.inference.effects import effect_table
 from ranef.inference.predict import prediction_table
-from ranef.inference.propagation import Groups, read_groups
 from ranef.inference.residuals import quantile_residuals, residuals
+from ranef.inference.rows import Groups, read_groups
 from ranef.inference.shares import variance_shares
 from ranef.inference.simulate import simulate
 from ranef.inference.survival import diagnostics
@@ -23,7 +21,7 @@ from ranef.likelihood.estimate import Fitted
 from ranef.report.document import Document
 from ranef.report.notes import all_notes
 from ranef.report.summary import summarise
-from ranef.results.archive import Saved, write_archive
+from ranef.results.model import generator
 from ranef.results.survival import SurvivalAnswers
 from ranef.runtime.arrays import Floats
 from ranef.runtime.files import Location
@@ -33,20 +31,8 @@ class Fit(SurvivalAnswers):
     """A model fitted by likelihood, from `ranef.fit` or `ranef.load`. Print it to read it."""
 
     def __init__(self, fitted: Fitted) -> None:
-        self._fitted = fitted
+        self._observed = self._fitted = fitted
         self._design, self._family, _, self._estimate = fitted
-
-    @property
-    def formula(self) -> str:
-        return self._design.formula.text
-
-    @property
-    def family(self) -> str:
-        return self._family.name
-
-    @property
-    def link(self) -> str:
-        return self._family.link.name
 
     @property
     def quadrature(self) -> int:
@@ -57,11 +43,6 @@ class Fit(SurvivalAnswers):
     def method(self) -> str:
         """REML or ML."""
         return self._estimate.method
-
-    @property
-    def nobs(self) -> int:
-        """The number of rows used."""
-        return self._design.rows.length
 
     @property
     def loglik(self) -> float:
@@ -170,7 +151,7 @@ class Fit(SurvivalAnswers):
                 "A Cox model has no mean time. Ask for the kind 'median', 'risk' or 'link', or for "
                 "curves, with survival() or --times."
             )
-        require_choice(f"With the {self.family} family, kind", kind, self._family.predictions)
+        self._require_kind(kind, self._family.predictions)
         if kind == "median":
             return median_table(self._fitted, new, read_groups(groups), level)
         return prediction_table(self._fitted, new, kind, read_groups(groups), level)
@@ -190,11 +171,11 @@ class Fit(SurvivalAnswers):
         default, and a Cox model has "schoenfeld", with a column for each coefficient.
         """
         kind = self._family.residuals[0] if kind is None else kind
-        require_choice(f"With the {self.family} family, kind", kind, self._family.residuals)
+        self._require_kind(kind, self._family.residuals)
         if self._fitted.response.times is not None:
-            values = diagnostics.residuals(self._fitted, kind, _generator(seed))
+            values = diagnostics.residuals(self._fitted, kind, generator(seed))
         elif kind == "quantile":
-            values = quantile_residuals(self._fitted, _generator(seed), conditional)
+            values = quantile_residuals(self._fitted, generator(seed), conditional)
         else:
             values = residuals(self._fitted, kind)
         return self._design.rows.frame.spread(values).T
@@ -205,9 +186,7 @@ class Fit(SurvivalAnswers):
         Each draw has fresh group effects, or with `conditional` the estimated ones. `seed` is a
         whole number or a numpy Generator.
         """
-        if not isinstance(n, Integral) or isinstance(n, bool) or n < 1:
-            raise RanefError(f"n cannot be {n!r}. Use a whole number, 1 or more.")
-        return simulate(self._fitted, n, _generator(seed), conditional)
+        return simulate(self._fitted, n, generator(seed), conditional)
 
     def icc(self) -> float:
         """The groups' share of the variance that the fixed effects leave, on the link's scale."""
@@ -221,26 +200,10 @@ class Fit(SurvivalAnswers):
 
     def save(self, path: Location) -> None:
         """Write a file that `ranef.load` opens. It holds the model's columns of the rows used."""
-        design, optimum = self._design, self._estimate.optimum
-        sides = {name: side.text for name, side in design.formula.sides.items()}
-        model = self.formula, sides, self.family, self.link, self.method, design.weights_name
-        write_archive(path, Saved(*model, design.rows.frame, optimum))
+        self._write(path, self.method, self._estimate.optimum)
 
     def summary(self, anova: int | None = None, scale: Scale = "link") -> Document:
         """What printing the fit shows, with tests of whole terms if `anova` gives their type."""
         if anova is not None:
             require_choice("anova", anova, [2, 3])
         return summarise(self._fitted, anova, scale)
-
-    def __repr__(self) -> str:
-        return repr(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
-
-
-def _generator(seed: Any) -> np.random.Generator:
-    try:
-        return np.random.default_rng(seed)
-    except (TypeError, ValueError):
-        raise RanefError(f"seed cannot be {seed!r}. Use a whole number, 0 or more.") from None

@@ -5,13 +5,14 @@ from typing import Any, Literal
 import pandas as pd
 
 from ranef.errors import RanefError, require_choice
-from ranef.inference.propagation import Groups, read_groups
+from ranef.inference.rows import Groups, read_groups
 from ranef.inference.survival import baseline, diagnostics
 from ranef.inference.survival.curves import curve_table
 from ranef.likelihood.estimate import Fitted
+from ranef.results.model import Model
 
 
-class SurvivalAnswers:
+class SurvivalAnswers(Model):
     """Curves have a row for each row of `new`, counted from 0, and each time.
 
     `new` and `groups` are those of `predict`. A Cox model's curves are missing after the longest
@@ -69,11 +70,7 @@ class SurvivalAnswers:
         return diagnostics.proportional_hazards(self._cox("proportional_hazards"), transform)
 
     def _curve(self, kind: str, new: Any, times: Any, groups: Groups, level: float) -> pd.DataFrame:
-        if self._fitted.response.times is None:
-            raise RanefError(
-                f"The {self._fitted.family.name} family has no survival curve. That needs a "
-                "response such as Surv(time, event), and a family such as cox or weibull."
-            )
+        self._require_times()
         return curve_table(self._fitted, kind, new, times, read_groups(groups), level)
 
     def _cox(self, call: str) -> Fitted:

@@ -13,7 +13,7 @@ class Progress:
 
     def __init__(self, task: str, total: int | None = None) -> None:
         self._start = time.monotonic()
-        self._line = ""
+        self.prefix = self._line = ""
         self.begin(task, total)
 
     def begin(self, task: str, total: int | None = None) -> None:
@@ -28,7 +28,7 @@ class Progress:
             if self._total:
                 share = min(self._steps / self._total, 1.0)
                 state = f"[{'#' * round(BAR * share):-<{BAR}}] {share:.0%}"
-            line = f"{self._task}: {state}, {seconds:.0f} s".ljust(len(self._line))
+            line = f"{self.prefix}{self._task}: {state}, {seconds:.0f} s".ljust(len(self._line))
             if line != self._line:
                 self._line = line
                 print(f"\r{line}", end="", file=sys.stderr, flush=True)

@@ -9,7 +9,8 @@ import pandas as pd
 from ranef.errors import RanefError
 from ranef.families.lifetime import Lifetime
 from ranef.inference.predict import long_table
-from ranef.inference.propagation import COLUMNS, Chunk, Groups, over_rows
+from ranef.inference.propagation import COLUMNS, Chunk, over_rows
+from ranef.inference.rows import Groups, Request
 from ranef.inference.survival import baseline, parametric
 from ranef.likelihood.estimate import Fitted
 from ranef.runtime.arrays import Floats
@@ -55,8 +56,8 @@ def _over_rows(
     design, first = fitted.design, int(fitted.response.lifetimes.exact.argmax())
     # A Cox baseline is pinned by the rows that have events, wherever zero lies.
     origin = design.fixed_matrix(design.rows, slice(first, first + 1)) * fitted.family.free_baseline
-    more = design.formula.strata_columns()
-    return over_rows(fitted, new, groups, compute, width, ["dispersion"], more, origin=origin)
+    request = Request(groups, ["dispersion"], design.formula.strata_columns())
+    return over_rows(fitted, new, request, compute, width, origin)
 
 
 def _curves(fitted: Fitted, level: float) -> parametric.Curves | baseline.Curves:

@@ -1,0 +1,1 @@
+"""Tables, predictions and cross-validation, from a posterior's draws."""

@@ -1,0 +1,186 @@
+"""Predictions and survival curves, computed for each draw."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ranef.families.family import Family, Given
+from ranef.families.lifetime import Lifetime
+from ranef.families.ordinal import Ordinal
+from ranef.inference.bayes.predictors import Predictors
+from ranef.inference.bayes.summaries import Interval
+from ranef.inference.mixtures import averaged
+from ranef.inference.predict import long_table, prediction_frame
+from ranef.inference.propagation import Quantity
+from ranef.inference.rows import Groups, Request, request_for, requested_rows, warn_of_inestimable
+from ranef.inference.simulate import as_responses, room_for
+from ranef.inference.survival import quantities
+from ranef.inference.survival.curves import read_moments
+from ranef.posterior.draws import Sampled
+from ranef.runtime.arrays import Floats
+from ranef.runtime.memory import require_memory
+
+
+def prediction_table(
+    sampled: Sampled, new: Any, kind: str, groups: Groups, interval: Interval
+) -> pd.DataFrame:
+    """A new observation's estimate is its expected value, which has less noise than its draws."""
+    _, family, response, *_ = specification = sampled.specification
+    request, width = request_for(specification, kind, groups), _width(sampled, kind)
+    quantity = partial(_quantity, family, kind)
+
+    def compute(predictors: Predictors, block: slice) -> Floats:
+        values = _values(predictors, block, request, quantity)
+        if request.observation:
+            drawn = observations(predictors, block, request.groups)[None]
+            return np.array([values[:1].mean(-1), *interval.limits(drawn, family.discrete)])
+        return np.array([values.mean(-1), *interval.limits(values)])
+
+    return prediction_frame(
+        _over_rows(sampled, new, request, compute, (3, width)), kind, response.labels
+    )
+
+
+def prediction_draws(sampled: Sampled, new: Any, kind: str, groups: Groups) -> Floats:
+    """Shape (draws, rows), with a last axis for the categories' probabilities."""
+    specification, chances = sampled.specification, kind == "probability"
+    request, quantity = (
+        request_for(specification, kind, groups),
+        partial(_quantity, specification.family, kind),
+    )
+
+    def compute(predictors: Predictors, block: slice) -> Floats:
+        if request.observation:
+            return observations(predictors, block, request.groups).T[:, None]
+        values = _values(predictors, block, request, quantity)
+        return np.moveaxis(values[1:] if chances else values[:1], -1, 0)
+
+    width = len(specification.response.labels) if chances else 1
+    out = _over_rows(sampled, new, request, compute, (sampled.draws.settings.total, width))
+    return out.mT if chances else out[:, 0]
+
+
+def curve_table(
+    sampled: Sampled, kind: str, new: Any, times: Any, groups: Groups, interval: Interval
+) -> pd.DataFrame:
+    """`kind` names a function of `quantities`."""
+    moments, request = (
+        read_moments(times, kind in ("hazard", "restricted_mean")),
+        Request(groups, ["dispersion"]),
+    )
+    quantity = partial(
+        _flattened, partial(getattr(quantities, kind), sampled.specification.family, moments)
+    )
+
+    def compute(predictors: Predictors, block: slice) -> Floats:
+        values = _values(predictors, block, request, quantity)
+        return np.array([values.mean(-1), *interval.limits(values)])
+
+    return long_table(
+        _over_rows(sampled, new, request, compute, (3, moments.size)), "time", moments.tolist()
+    )
+
+
+def observations(predictors: Predictors, block: slice, groups: Groups = True) -> Floats:
+    """On the mean's scale. In the population, each comes from a fresh group of its own."""
+    family, given = predictors.sampled.specification.family, predictors.at(block)
+    random = predictors.random(block.start)
+    if groups == "average":
+        given = given._replace(eta=random.normal(given.eta, np.sqrt(predictors.between(block))))
+    return family.to_mean_scale(family.draw(random, given), given)
+
+
+def simulate(
+    sampled: Sampled, count: int, random: np.random.Generator, conditional: bool
+) -> Floats:
+    """Each simulation has a draw of its own, as far as they go."""
+    specification, draws = sampled.specification, sampled.draws
+    out, chosen = (
+        room_for(specification, count),
+        np.resize(random.permutation(draws.settings.total), count),
+    )
+    roots, effects = draws.roots[..., chosen], draws.effects[:, chosen]
+    for group in () if conditional else specification.products.layout.groups:
+        units = random.standard_normal((group.width, group.levels, count))
+        fresh = np.einsum("abs,bjs->ajs", roots[group.columns, group.columns], units)
+        effects[group.effects] = fresh.reshape(-1, count)
+    settings = draws.settings._replace(chains=1, draws=count, seed=int(random.integers(2**63)))
+    few = replace(
+        draws,
+        settings=settings,
+        coefficients=draws.coefficients[:, chosen],
+        roots=roots,
+        effects=effects,
+    )
+    predictors = Predictors.of_fitted(Sampled(specification, few))
+
+    def work(block: slice) -> None:
+        out[:, block] = observations(predictors, block).T
+
+    predictors.each_block("Simulating", work)
+    return as_responses(specification, out)
+
+
+def _width(sampled: Sampled, kind: str) -> int:
+    _, family, response, *_ = sampled.specification
+    return 1 + len(response.labels) * (family.ordered and kind in ("mean", "probability"))
+
+
+def _values(predictors: Predictors, block: slice, request: Request, quantity: Quantity) -> Floats:
+    return quantity(
+        predictors.at(block), predictors.between(block) if request.groups == "average" else None
+    )
+
+
+def _quantity(family: Family, kind: str, given: Given, between: Floats | None) -> Floats:
+    """Shape (width, rows, draws)."""
+    if kind == "link":
+        return given.eta[None]
+    if kind == "scale":
+        return averaged(lambda at: np.exp(at.eta), given, between)[None]
+    if isinstance(family, Lifetime) and kind == "median":
+        return _flattened(partial(quantities.median, family), given, between)
+    if isinstance(family, Ordinal):
+        chances = averaged(family.probabilities, given, between)
+        return np.concatenate([np.tensordot(given.categories, chances, 1)[None], chances])
+    return averaged(family.mean, given, between)[None]
+
+
+def _flattened(quantity: Quantity, given: Given, between: Floats | None) -> Floats:
+    """A survival model's quantity, with each pair of a row and a draw as a row."""
+    shape = given.eta.shape
+    flat = Given(given.eta.ravel(), dispersion=np.broadcast_to(given.dispersion, shape).ravel())
+    return quantity(flat, None if between is None else between.ravel()).reshape(-1, *shape)
+
+
+def _over_rows(
+    sampled: Sampled,
+    new: Any,
+    request: Request,
+    compute: Callable[[Predictors, slice], Floats],
+    shape: tuple[int, int],
+) -> Floats:
+    """Shape (*shape, rows of the table), NaN where there is no answer."""
+    rows, sizes = requested_rows(sampled.specification, new, request)
+    count = shape[0] * shape[1]
+    copies = 1.0 + (rows.length < rows.frame.used.size) + 2 * (shape[0] == 3)
+    require_memory(
+        copies * count * rows.frame.used.size,
+        f"{count:,} values for each row",
+        "Ask for fewer rows at a time.",
+    )
+    predictors = Predictors(sampled, rows, sizes, request.sides, request.groups is not False)
+    out = np.empty((*shape, rows.length))
+
+    def work(block: slice) -> None:
+        out[..., block] = compute(predictors, block)
+
+    predictors.each_block("Predicting", work, shape[1])
+    if new is not None and not (estimable := predictors.estimable()).all():
+        out[..., ~estimable] = np.nan
+        warn_of_inestimable(rows, ~estimable)
+    return rows.frame.spread(out)

@@ -1,0 +1,79 @@
+"""Where the sampler's Gaussian system has entries, and what it costs."""
+
+from collections.abc import Collection
+from itertools import combinations
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from ranef.algebra.layout import Layout
+from ranef.algebra.pattern import Pattern, find_pattern
+from ranef.posterior.model import Model
+
+WORTH_EXACT = 2.5
+"""How many times slower a gradient may be for keeping the links between crossed factors."""
+
+
+class Structure(NamedTuple):
+    """The model's layout, with the mean's coefficients as the one level of a last factor."""
+
+    layout: Layout
+    pattern: Pattern
+
+    @classmethod
+    def of(cls, own: Layout, links: Collection[tuple[int, int]], width: int) -> Self:
+        """With the cells of these pairs of factors, and that many coefficients."""
+        cells = {
+            link: (own.pairs[link].first_levels, own.pairs[link].second_levels) for link in links
+        }
+        sizes = [(group.levels, group.width) for group in own.groups] + [(1, width)] * bool(width)
+        for a, group in enumerate(own.groups if width else ()):
+            levels = np.arange(group.levels, dtype=np.int32)
+            cells[a, len(own.groups)] = levels, 0 * levels
+        layout = Layout([levels for levels, _ in sizes], [count for _, count in sizes], cells)
+        return cls(layout, find_pattern(layout))
+
+    @property
+    def cost(self) -> float:
+        """About the nanoseconds of a factorisation. A count, so that choices do not vary by run."""
+        pattern = self.pattern
+        products = int(
+            pattern.row_stops.sum(dtype=np.int64) - pattern.row_places.sum(dtype=np.int64)
+        )
+        dense = pattern.tail**2 * (pattern.tail / 3 + pattern.heavy.size)
+        return 20.0 * pattern.order.size + 1.5 * pattern.length + 0.6 * products + dense / 40
+
+
+class Structures(NamedTuple):
+    exact: Structure
+    used: Structure
+    """By NUTS."""
+    effects: Structure | None
+    """If that lacks some links: the same without the coefficients."""
+    gradient_cost: float
+
+    @classmethod
+    def of(cls, model: Model) -> Self:
+        density, layout = model.density, model.layout
+        links, nested = [(a, b) for a, b in layout.pairs if a != b], _nested_links(layout)
+        exact = Structure.of(layout, links, model.width)
+        per_row = 3 * len(density.spans) + len(density.incidence.z) + 0.3 * len(density.columns)
+        rows = 2000 + density.offset.size * per_row
+        if len(nested) < len(links):
+            apart = Structure.of(layout, nested, model.width)
+            if rows + 4 * exact.cost > WORTH_EXACT * (cost := rows + 4 * apart.cost):
+                return cls(exact, apart, Structure.of(layout, nested, 0), cost)
+        return cls(exact, exact, None, rows + 4 * exact.cost)
+
+
+def _nested_links(layout: Layout) -> list[tuple[int, int]]:
+    """The pairs within chains of nested factors. They make no fill."""
+    chains: list[list[int]] = []
+    for b in range(len(layout.groups)):
+        for chain in chains:
+            if all(layout.pairs[a, b].first_levels.size == layout.groups[a].levels for a in chain):
+                chain.append(b)
+                break
+        else:
+            chains.append([b])
+    return [link for chain in chains for link in combinations(chain, 2)]

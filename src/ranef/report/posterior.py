@@ -1,0 +1,143 @@
+"""The summary of a posterior, and what its reader must know."""
+
+import math
+from collections.abc import Iterator
+from itertools import compress
+
+import numpy as np
+import pandas as pd
+
+from ranef.errors import counted, listing
+from ranef.inference.bayes.summaries import EQUAL_TAILED, Interval
+from ranef.inference.bayes.tables import coefficient_table, effect_names, parameter_table
+from ranef.inference.coefficients import Scale
+from ranef.posterior.draws import INTEGRATED, MAX_EFFECT_RHAT, MAX_RHAT, MIN_ESS, PRIOR, Sampled
+from ranef.posterior.sampling import FEWEST_TO_EXTEND, MOST_SATURATION
+from ranef.report.description import model_name, observed_lines
+from ranef.report.document import Document, Grid, Section
+from ranef.report.notes import dropped_columns
+from ranef.report.numbers import to_precision
+from ranef.report.summary import coefficient_section
+
+
+def summarise(sampled: Sampled, interval: Interval, scale: Scale) -> Document:
+    specification = sampled.specification
+    source = "prior" if sampled.draws.method == PRIOR else "posterior"
+    lines = [*observed_lines(specification), *_run_lines(sampled)]
+    sections = [Section(f"{model_name(specification)}, sampled from its {source}", lines=lines)]
+    coefficients = coefficient_table(sampled, interval, scale)
+    coefficients = coefficients.rename(
+        columns={"term": "name", "estimate": "mean", "std_error": "sd"}
+    )
+    if len(coefficients):
+        sections.append(
+            coefficient_section(
+                specification, "Fixed effects", _grid(coefficients, "term", interval), scale
+            )
+        )
+    if len(others := parameter_table(sampled, False, interval).iloc[len(coefficients) :]):
+        sections.append(Section("Variation", _grid(others, "parameter", interval)))
+    priors = specification.priors.named
+    centred = ["centred: for the parameter as it would be if every predictor had mean zero."]
+    grid = Grid(["parameter", "prior"], [[name, str(prior)] for name, prior in priors.items()], 2)
+    sections.append(
+        Section("Priors", grid, centred * any(prior.centred for prior in priors.values()))
+    )
+    if notes := list(cautions(sampled)):
+        sections.append(Section("Notes", lines=notes))
+    return Document(sections)
+
+
+def cautions(sampled: Sampled) -> Iterator[str]:
+    """Each of these is also raised as a warning. A sound posterior has none."""
+    specification, draws = sampled.specification, sampled.draws
+    if draws.divergences:
+        yield (
+            f"{draws.divergences:,} of {draws.settings.total:,} draws diverged, so part of the "
+            f"posterior may be missed. {_divergence_remedy(sampled)}"
+        )
+    if draws.method != PRIOR and not sampled.mixed:
+        yield f"The chains have not converged: {_worst(sampled)}. {_mixing_remedy(sampled)}"
+    yield from dropped_columns(specification, specification.bases)
+    if specification.tangled:
+        yield (
+            f"The data cannot tell apart the variances of {listing(specification.tangled)}, so the "
+            "priors decide how they are shared. Remove a term that repeats another, or a slope "
+            "that never varies within its group."
+        )
+
+
+def _run_lines(sampled: Sampled) -> Iterator[str]:
+    draws, (chains, length, _, seed) = sampled.draws, sampled.draws.settings
+    size = f"{counted(chains, 'chain')} of {counted(length, 'draw')}, seed {seed}"
+    if draws.method == PRIOR:
+        yield f"{size}; the response only sets the scale of any default priors"
+    elif draws.method == INTEGRATED:
+        yield f"{size}; coefficients{' and group effects' * len(draws.effects[:1])} drawn exactly"
+    else:
+        thinned = f", keeping one move in {draws.thinning}" * (draws.thinning > 1)
+        yield f"{size}; NUTS{thinned}, {counted(draws.divergences, 'divergence')}"
+
+
+def _grid(table: pd.DataFrame, label: str, interval: Interval) -> Grid:
+    rows = []
+    columns = ["name", "mean", "sd", "conf_low", "conf_high", "rhat", "ess_bulk", "ess_tail"]
+    for name, mean, sd, low, high, *checks in table[columns].itertuples(index=False):
+        unit = min(sd, high - low) if math.isfinite(sd + high - low) else 0.0
+        shown = [
+            "-" if math.isnan(own) else f"{own:.{digits}f}"
+            for own, digits in zip(checks, (2, 0, 0), strict=True)
+        ]
+        rows.append([name, *to_precision([mean, sd, low, high], unit), *shown])
+    ends = [f"{50 + side * 50 * interval.level:g}%" for side in (-1, 1)]
+    if interval.kind != EQUAL_TAILED:
+        ends = [f"{100 * interval.level:g}% HDI", "to"]
+    return Grid([label, "mean", "sd", *ends, "R-hat", "bulk ESS", "tail ESS"], rows, labels=1)
+
+
+def _worst(sampled: Sampled) -> str:
+    names, (rhat, bulk, tail, _) = list(sampled.population), sampled.diagnostics
+    sizes = np.minimum(bulk, tail)
+    if np.isnan(rhat + sizes).any():
+        unknown = list(compress(names, np.isnan(rhat + sizes)))
+        return f"there are too few different draws to judge {listing(unknown)}"
+    findings = []
+    if rhat.max(initial=0) > MAX_RHAT:
+        findings.append(f"R-hat is {rhat.max():.3f} for {names[rhat.argmax()]!r}, above {MAX_RHAT}")
+    if sizes.min(initial=np.inf) < MIN_ESS:
+        findings.append(
+            f"the effective sample size is {sizes.min():.0f} for {names[sizes.argmin()]!r}, "
+            f"below {MIN_ESS}"
+        )
+    if findings:
+        return ", and ".join(findings)
+    name = next(
+        name for name, row in effect_names(sampled).items() if row == sampled.effect_rhats.argmax()
+    )
+    return f"R-hat is {sampled.effect_rhats.max():.2f} for {name!r}, above {MAX_EFFECT_RHAT}"
+
+
+def _divergence_remedy(sampled: Sampled) -> str:
+    family = sampled.specification.family
+    if family.limited:
+        return (
+            f"With the {family.link.name} link, that happens where a mean meets the edge of its "
+            f"range. Use the {family.links[0]} link, which has no edge."
+        )
+    if sampled.draws.settings.total < FEWEST_TO_EXTEND:
+        return f"With {FEWEST_TO_EXTEND:,} draws in all, the sampler tries shorter steps by itself."
+    return "Shorter steps did not help. Use narrower priors for the sds, or fewer group terms."
+
+
+def _mixing_remedy(sampled: Sampled) -> str:
+    if sampled.draws.settings.total < FEWEST_TO_EXTEND:
+        return f"Ask for more draws: {FEWEST_TO_EXTEND:,} or more in all."
+    if sampled.draws.saturation > MOST_SATURATION:
+        return (
+            "The posterior is long and narrow. Centre the predictors, use narrower priors, or "
+            "drop terms that the data cannot tell apart."
+        )
+    return (
+        "Longer runs did not help, so it may have several peaks or very long tails. Use narrower "
+        "priors or fewer terms, or ask for many more draws."
+    )
