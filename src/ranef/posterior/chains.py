@@ -38,7 +38,7 @@ class _Chain:
     def __init__(self, random: np.random.Generator, mode: Mode) -> None:
         """Start at a draw from the approximation about the mode, with theta spread more widely."""
         self.random, self.room = random, Room.of(mode.used)
-        self.work, self.steps = np.empty((WORK, 3, mode.position.size)), 15.0
+        self.work, self.gradients = np.empty((WORK, 3, mode.position.size)), 15.0
         self.state, interface = self.work[0], random.bit_generator.ctypes
         self.uniform = Uniform(interface.next_double, interface.state_address)
         noise, dense = (
@@ -90,7 +90,7 @@ class Chains:
         self._address = entry_address(
             log_posterior, mode.used, position, self._chains[0].room, position
         )
-        self.step_size = min(1.2 * mode.position.size**-0.25, 0.7)
+        self.step_size = 0.8
 
     def warm_up(self, moves: int, acceptance: float = ACCEPTANCE) -> None:
         self._progress.begin("Warming up", moves * len(self._chains))
@@ -148,7 +148,7 @@ class Chains:
         density = LogDensity(self._address, self._target, chain.room)
         while gains.size:
             most = min(
-                BATCH_NANOSECONDS / self._structures.gradient_cost / chain.steps,
+                BATCH_NANOSECONDS / self._structures.gradient_cost / chain.gradients,
                 BATCH_NUMBERS / size,
             )
             own, gains = np.split(gains, [multiple * max(int(most / multiple), 1)])
@@ -156,7 +156,7 @@ class Chains:
             chain.random.standard_normal(out=trace[0])
             moving = density, self._metric, chain.uniform, chain.work
             step_size = transitions(*moving, step_size, own, acceptance, trace, statistics)
-            chain.steps = float(statistics[:, _STEPS].mean())
+            chain.gradients = 2 * float(statistics[:, _STEPS].mean())
             yield trace, statistics
 
     def _renew_guide(self, positions: Floats) -> None:

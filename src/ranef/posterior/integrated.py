@@ -29,7 +29,7 @@ PILOT, ROUNDS = 400, 3
 REPEATS = 0.15
 """The share of kept draws that may repeat the one before."""
 MOST_THINNING = 12
-NUTS_STEPS = 30
+NUTS_GRADIENTS = 15
 """About the gradients that NUTS needs for as good a draw."""
 BATCH_NANOSECONDS, BATCH_NUMBERS = 1e8, 2**17
 
@@ -90,7 +90,9 @@ class Integrated:
 
     def warm_up(self) -> int | None:
         """Fit the proposal. Returns the thinning that it needs, or None if NUTS would be faster."""
-        affordable = NUTS_STEPS * self._structures.gradient_cost / self._structures.exact.cost - 1
+        affordable = (
+            NUTS_GRADIENTS * self._structures.gradient_cost / self._structures.exact.cost - 1
+        )
         if affordable < 2:
             return None
         self._progress.begin("Warming up", PILOT * ROUNDS)

@@ -12,11 +12,14 @@ from ranef.algebra.blas import dot
 from ranef.runtime.arrays import Floats
 from ranef.runtime.jit import call_entry, lean, lean_kernel
 
-MAX_DEPTH = 10
+MAX_DEPTH = 9
 WORK = MAX_DEPTH + 6
 DIVERGENCE = 1000.0
 """The error in energy at which a trajectory has diverged."""
 STATISTICS = ("log_density", "energy", "acceptance", "steps", "diverged", "step_size")
+OUTER_KICK = 0.1932
+LONGEST_STEP = 1.2
+"""Half of what is stable for a standard normal, which leaves room for a steeper tail."""
 
 _POSITION, _MOMENTUM, _GRADIENT = range(3)
 _SUM, _INNER, _OUTER = range(3)
@@ -68,7 +71,7 @@ def transitions(
         _copy(trace[0, move], state[_MOMENTUM])
         row = statistics[move]
         value = _transition(density, metric, random, state, value, step_size, ends, stack, row)
-        step_size *= math.exp(gains[move] * (row[2] - goal))
+        step_size = min(step_size * math.exp(gains[move] * (row[2] - goal)), LONGEST_STEP)
         _copy(state[_POSITION], trace[0, move])
         _copy(state[_GRADIENT], trace[1, move])
     return step_size
@@ -99,7 +102,7 @@ def _transition(
         _copy(ends[1 - side, _MOMENTUM], stack[0, _INNER])
         _copy(end[_MOMENTUM], stack[0, _OUTER])
         for leaf in range(2**depth):
-            reached = _leapfrog(density, metric, end, step_size * (2 * side - 1))
+            reached = _advance(density, metric, end, step_size * (2 * side - 1))
             own_energy, steps = dot(end[_MOMENTUM], end[_MOMENTUM]) / 2 - reached, steps + 1
             if (
                 not abs(own_energy - first_energy) < math.inf
@@ -138,15 +141,22 @@ def _transition(
 
 
 @lean
-def _leapfrog(density: LogDensity, metric: Metric, state: Floats, step: float) -> float:
-    _kick(metric, state, step / 2)
+def _advance(density: LogDensity, metric: Metric, state: Floats, step: float) -> float:
+    """The two-stage splitting with the least error (McLachlan 1995).
+
+    Near a normal density it goes about twice as far as the leapfrog for each gradient.
+    """
     scales, block = metric
-    for i in range(scales.size):
-        state[_POSITION, i] += step * scales[i] * state[_MOMENTUM, i]
-    for a in range(len(block)):
-        state[_POSITION, scales.size + a] += step * dot(block[a], state[_MOMENTUM, scales.size :])
-    value = _evaluate(density, state)
-    _kick(metric, state, step / 2)
+    _kick(metric, state, step * OUTER_KICK)
+    for share in (1 - 2 * OUTER_KICK, OUTER_KICK):
+        for i in range(scales.size):
+            state[_POSITION, i] += step / 2 * scales[i] * state[_MOMENTUM, i]
+        for a in range(len(block)):
+            state[_POSITION, scales.size + a] += (
+                step / 2 * dot(block[a], state[_MOMENTUM, scales.size :])
+            )
+        value = _evaluate(density, state)
+        _kick(metric, state, step * share)
     return value
 
 
