@@ -20,13 +20,27 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
 
 
+class WithinMonteCarloError(doctest.OutputChecker):
+    """Draws differ between processors. The words must agree, and the numbers roughly."""
+
+    NUMBER = re.compile(r"-?\d+\.?\d*")
+
+    def check_output(self, want, got, flags):
+        words = [
+            self.NUMBER.sub("0", text.replace("<BLANKLINE>", "")).split() for text in (want, got)
+        ]
+        pairs = zip(*(map(float, self.NUMBER.findall(text)) for text in (want, got)), strict=True)
+        return words[0] == words[1] and all(abs(a - b) < 2 + 0.35 * abs(a) for a, b in pairs)
+
+
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "pycon")], ids=lambda p: p.name)
 def test_python_examples(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     text = "".join(blocks(page, "pycon")).replace("\n\n", "\n<BLANKLINE>\n")
     examples = doctest.DocTestParser().get_doctest(text, {}, page.name, str(page), 0)
     with pd.option_context("display.width", 200, "display.max_columns", None):
-        assert doctest.DocTestRunner().run(examples).failed == 0
+        checker = WithinMonteCarloError() if page.name == "bayes.md" else None
+        assert doctest.DocTestRunner(checker).run(examples).failed == 0
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "console")], ids=lambda p: p.name)

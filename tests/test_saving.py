@@ -88,13 +88,14 @@ def test_a_fit_can_cross_to_another_process(mixture, options):
 @pytest.mark.parametrize(
     "name",
     [f"version{n}" for n in range(1, VERSION + 1)]
-    + [f"version2-{kind}" for kind in ("cox", "dispersion", "interval", "ordinal")],
+    + [f"version2-{kind}" for kind in ("cox", "dispersion", "interval", "ordinal")]
+    + ["version3-posterior", "version3-ordinal-posterior"],
 )
 def test_every_format_version_opens(name):
     """Each fixture stands beside the answers that the release which wrote it gave."""
     fit = ranef.load(FIXTURES / f"{name}.ranef")
     answers = json.loads((FIXTURES / f"{name}.json").read_text(encoding="utf-8"))
-    assert fit.loglik == pytest.approx(answers["loglik"])
+    assert getattr(fit, "loglik", None) == pytest.approx(answers.get("loglik"))
     for table in answers.keys() - {"loglik"}:
         expected = pd.DataFrame(answers[table])
         pd.testing.assert_frame_equal(

@@ -187,7 +187,7 @@ class Reader:
                 t, z = times(bases[0].T, t), times(bases[1].T, z)
             add_gram(t, tt)
             for group, codes in zip(layout.groups, design.rows.codes, strict=True):
-                out = zt[group.effects].reshape(group.width, -1, width)
+                out = zt[group.effects].reshape(group.width, group.levels, width)
                 add_products(codes[chunk], z[group.columns], t, out)
             for (a, b), pair in layout.pairs.items():
                 left, right = z[pair.first.columns], z[pair.second.columns]

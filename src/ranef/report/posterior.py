@@ -1,8 +1,8 @@
 """The summary of a posterior, and what its reader must know."""
 
 import math
-from collections.abc import Iterator
-from itertools import compress
+from collections.abc import Iterator, Mapping
+from itertools import compress, groupby
 
 import numpy as np
 import pandas as pd
@@ -11,6 +11,7 @@ from ranef.errors import counted, listing
 from ranef.inference.bayes.summaries import EQUAL_TAILED, Interval
 from ranef.inference.bayes.tables import coefficient_table, effect_names, parameter_table
 from ranef.inference.coefficients import Scale
+from ranef.posterior.distributions import Prior
 from ranef.posterior.draws import INTEGRATED, MAX_EFFECT_RHAT, MAX_RHAT, MIN_ESS, PRIOR, Sampled
 from ranef.posterior.sampling import FEWEST_TO_EXTEND, MOST_SATURATION
 from ranef.report.description import model_name, observed_lines
@@ -39,7 +40,7 @@ def summarise(sampled: Sampled, interval: Interval, scale: Scale) -> Document:
         sections.append(Section("Variation", _grid(others, "parameter", interval)))
     priors = specification.priors.named
     centred = ["centred: for the parameter as it would be if every predictor had mean zero."]
-    grid = Grid(["parameter", "prior"], [[name, str(prior)] for name, prior in priors.items()], 2)
+    grid = Grid(["parameter", "prior"], list(_prior_rows(priors)), 2)
     sections.append(
         Section("Priors", grid, centred * any(prior.centred for prior in priors.values()))
     )
@@ -77,6 +78,14 @@ def _run_lines(sampled: Sampled) -> Iterator[str]:
     else:
         thinned = f", keeping one move in {draws.thinning}" * (draws.thinning > 1)
         yield f"{size}; NUTS{thinned}, {counted(draws.divergences, 'divergence')}"
+
+
+def _prior_rows(priors: Mapping[str, Prior]) -> Iterator[list[str]]:
+    """A long run of one prior is abridged."""
+    for prior, run in groupby(priors, priors.__getitem__):
+        if len(names := list(run)) > 4:
+            names = [f"{names[0]} and the next {len(names) - 1:,}"]
+        yield from ([name, str(prior)] for name in names)
 
 
 def _grid(table: pd.DataFrame, label: str, interval: Interval) -> Grid:
