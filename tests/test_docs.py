@@ -30,7 +30,9 @@ class WithinMonteCarloError(doctest.OutputChecker):
             self.NUMBER.sub("0", text.replace("<BLANKLINE>", "")).split() for text in (want, got)
         ]
         pairs = zip(*(map(float, self.NUMBER.findall(text)) for text in (want, got)), strict=True)
-        return words[0] == words[1] and all(abs(a - b) < 2 + 0.35 * abs(a) for a, b in pairs)
+        return words[0] == words[1] and all(
+            abs(a - b) < 0.25 + abs(a) * (0.3 if a > 1000 else 0.08) for a, b in pairs
+        )
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "pycon")], ids=lambda p: p.name)

@@ -109,9 +109,10 @@ def test_survival_comes_from_joint_draws():
     model = stats.weibull_min(shape, 0, np.exp(a + b))
     curves = model.sf(times[:, None])
     table = posterior.survival(new, times, groups=False)
-    assert approx(
-        np.array([curves.mean(1), *np.quantile(curves, [0.025, 0.975], 1)])
-    ) == table.iloc[:, 2:].to_numpy().T
+    assert (
+        approx(np.array([curves.mean(1), *np.quantile(curves, [0.025, 0.975], 1)]))
+        == table.iloc[:, 2:].to_numpy().T
+    )
     for kind, values in {
         "scale": np.exp(a + b),
         "median": model.median(),
@@ -239,3 +240,18 @@ def test_the_command_line_gives_pythons_numbers(sleep, tmp_path):
     refused = CliRunner().invoke(app, [*arguments, "--prior", "sigma"])
     assert (refused.exit_code, refused.stdout) == (1, "")
     assert "Write it as" in refused.stderr
+
+
+def test_separate_calls_have_separate_noise():
+    posterior, rows = sampled("student"), ({"x": [1], "g": g} for g in (1, 2))
+    a, b = (
+        posterior.predict_draws(new, "observation") - posterior.predict_draws(new) for new in rows
+    )
+    assert abs(np.corrcoef(a.T, b.T)[0, 1]) < 0.1
+
+
+def test_a_mean_that_does_not_exist_gives_way_to_the_median():
+    posterior = quick("count ~ 1 + (1 | g)", TABLE[TABLE["g"] < 3], family="poisson")
+    with pytest.warns(ranef.RanefWarning, match="row 1 is the posterior median"):
+        found = posterior.predict({"g": ["new"]}, groups="average").iloc[0]
+    assert found["conf_low"] < found["estimate"] < found["conf_high"]

@@ -1,6 +1,7 @@
 """Stating priors, and drawing from them alone."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from pytest import approx
 from scipy import stats
@@ -94,10 +95,11 @@ def test_a_predictor_named_like_a_parameter_is_kept_apart():
         ({"x": "exponential(1)"}, "'x' can have any sign"),
         ({"cor": "normal(0, 1)"}, r"Use 'lkj\(eta\)'"),
         ({"x": "normal(0)"}, r"Write normal\(mean, sd\)"),
-        ({"x": "normal(0, -1)"}, "sd must be finite and above zero"),
-        ({"x": "normal(nan, 1)"}, "mean must be finite"),
-        ({"x": "norml(0, 1)"}, "Did you mean 'normal'"),
+        ({"x": "normal(0, -1)"}, "sd must be between 1e-100 and"),
+        ({"x": "normal(nan, 1)"}, "mean must be between"),
+        ({"x": "norml(0, 1)"}, "Use 'normal'"),
         ({"x": "__import__('os')"}, "Write it as text"),
+        ({"sd": "gamma(0.001, 0.001)"}, "rule the groups out"),
         ({"x": 3}, "Write it as text"),
         ({"x": "normal(0, 1) centred"}, "Drop 'centred'"),
         ({"cor(g: x, u)": "lkj(1)", "cor(g: Intercept, x)": "lkj(3)"}, "one joint prior"),
@@ -130,3 +132,29 @@ def test_bad_settings_are_refused(options, message):
 def test_student_cannot_be_fitted():
     with pytest.raises(ranef.RanefError, match="Use sample"):
         ranef.fit(FORMULA, TABLE, "student")
+
+
+def test_predictors_named_like_the_intercept_or_a_class_are_kept_apart():
+    data, priors = TABLE.assign(Intercept=TABLE["x"], sd=TABLE["u"]), {"sd": "exponential(1)"}
+    posterior = quick("y ~ Intercept + sd + (1 | g)", data, priors=priors)
+    assert list(posterior.priors)[:3] == ["Intercept", "`Intercept`", "`sd`"]
+
+
+def test_one_parameter_cannot_have_two_priors():
+    priors = {"dispersion: Intercept": "normal(3, 1)", "sigma": "exponential(1)"}
+    with pytest.raises(ranef.RanefError, match="are one parameter"):
+        quick("y ~ x", TABLE, dispersion="~ u", priors=priors)
+
+
+def test_a_prior_far_from_the_data_gets_a_warning():
+    with pytest.warns(ranef.RanefWarning, match="disagree with the prior normal.0, 0.01. for 'x'"):
+        quick("y ~ x", pd.concat([TABLE] * 20), priors={"x": "normal(0, 0.01)"})
+
+
+def test_defaults_hold_a_rare_separated_level_and_many_thresholds():
+    data = TABLE.assign(rare=TABLE.index < 4, yes=TABLE["yes"] | (TABLE.index < 4))
+    assert quick("yes ~ rare", data, family="binomial").priors["rare[True]"] == "normal(0, 5)"
+    data = TABLE.assign(rating=pd.qcut(TABLE["y"], 100, labels=False))
+    fit = ranef.fit("rating ~ x", data, "ordinal").coefficients().iloc[-1]
+    found = quick("rating ~ x", data, family="ordinal").draws("x").mean()
+    assert found == approx(fit["estimate"], abs=0.3 * fit["std_error"])

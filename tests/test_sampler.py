@@ -1,5 +1,7 @@
 """The samplers, against finite differences, direct integrals, the priors and recorded results."""
 
+import itertools
+import threading
 import warnings
 
 import calibration
@@ -19,6 +21,7 @@ from ranef.posterior.mode import find_mode
 from ranef.posterior.prior_draws import sample_prior
 from ranef.posterior.target import Room, log_posterior
 from ranef.runtime.progress import Progress
+from ranef.runtime.threads import run_in_steps
 
 TABLE = mixed_table()
 
@@ -297,3 +300,51 @@ def test_diagnostics_agree_with_arviz():
     assert bulk == approx(array_stats.ess(draws, method="bulk"), rel=0.02)
     assert tail == approx(array_stats.ess(draws, method="tail", prob=(0.05, 0.95)), rel=0.02)
     assert mcse == approx(array_stats.mcse(draws), rel=0.02)
+
+
+@pytest.mark.filterwarnings("ignore:The data disagree")
+@pytest.mark.parametrize(("width", "by_nuts"), [(5, False), (5, True), (3.9, False), (3, False)])
+def test_a_prior_that_makes_two_peaks(width, by_nuts, monkeypatch):
+    """Either the intercept follows the data, or a large sd lets it follow its prior."""
+    if by_nuts:
+        monkeypatch.setattr(sampling, "is_integrable", lambda model: False)
+    random, g = np.random.default_rng(0), np.arange(20).repeat(4)
+    y = 50 + random.normal(size=80) + random.normal(size=20)[g]
+    sds, means = np.exp(np.linspace(-3, 6, 900)), y.reshape(20, 4).mean(1)
+    within = sds**2 + 1 / 4
+    logs = -19 / 2 * np.log(within) - 20 * means.var() / (2 * within) - sds / 30 + np.log(sds)
+    logs += stats.norm.logpdf(means.mean(), 0, np.sqrt(width**2 + within / 20))
+    share = np.exp(logs - logs.max()) @ (sds > 8) / np.exp(logs - logs.max()).sum()
+    priors = {
+        "Intercept": f"normal(0, {width})",
+        "sd": f"exponential({1 / 30})",
+        "sigma": "lognormal(0, 0.001)",
+    }
+    posterior = quick("y ~ 1 + (1 | g)", {"y": y, "g": g}, priors=priors)
+    assert np.mean(posterior.draws("sd(g: Intercept)") > 8) == approx(share, abs=0.04)
+
+
+def test_an_aliased_level_has_the_coefficients_of_the_fit():
+    data = TABLE.assign(v=TABLE["f"].map({"a": 1, "b": 2, "c": 4}))
+    with pytest.warns(ranef.RanefWarning, match="Dropped"):
+        fit, found = ranef.fit("y ~ 0 + v + f", data), quick("y ~ 0 + v + f", data)
+    assert found.coefficients()["estimate"].to_numpy() == approx(
+        fit.coefficients()["estimate"], abs=0.02
+    )
+
+
+def test_models_with_next_to_no_parameters():
+    assert quick("u ~ 0", TABLE).sigma == approx(np.sqrt(np.mean(TABLE["u"] ** 2)), rel=0.01)
+    with pytest.raises(ranef.RanefError, match="no parameters"):
+        quick("count ~ 0", TABLE, family="poisson")
+
+
+def test_an_interruption_ends_every_chain(monkeypatch):
+    def interrupt(amount):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", 2)
+    before = threading.active_count()
+    with pytest.raises(KeyboardInterrupt):
+        run_in_steps([itertools.repeat(1) for _ in range(4)], interrupt)
+    assert threading.active_count() == before

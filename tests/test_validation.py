@@ -119,3 +119,17 @@ def test_unlike_things_are_not_compared():
             ranef.compare(one, other)
     with pytest.raises(ranef.RanefError, match=r"no grouping 'h'. Give 'g', or the column"):
         one.kfold(by="h")
+
+
+def test_a_group_that_is_left_out_has_its_effects_integrated():
+    """Drawn from their prior, they would hardly ever come near groups this far apart."""
+    random, g = np.random.default_rng(0), np.arange(10).repeat(3)
+    y = 1000 * random.normal(size=10)[g] + random.normal(size=30)
+    priors = {"sd": "lognormal(7, 0.001)", "Intercept": "normal(0, 0.001)"}
+    score = quick("y ~ 1 + (1 | g)", {"y": y, "g": g}, priors=priors).kfold(5, by="g")
+    assert score.pointwise == approx(stats.norm.logpdf(y, 0, np.exp(7)), abs=0.01)
+
+
+def test_a_fixed_factor_cannot_predict_a_new_level():
+    with pytest.raises(ranef.RanefError, match="use a group term"):
+        quick("y ~ factor(h)", TABLE).kfold(3, by=TABLE["h"])

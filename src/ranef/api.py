@@ -203,7 +203,7 @@ def load(path: Location) -> Fit | Posterior:
     if isinstance(saved.result, Stored):
         priors, draws = saved.result
         specification = specify(design, family, family.response(design), read_priors(priors))
-        if draws.suits(specification):
+        if draws.suits(specification) and priors.keys() == specification.priors.named.keys():
             return Posterior(Sampled(specification, draws))
     elif saved.method in METHODS and (
         fitted := restore_model(design, family, saved.method, saved.result)

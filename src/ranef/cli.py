@@ -164,6 +164,8 @@ def sample(
         _refuse_overwriting(save, data)
         require_choice("--scale", scale, SCALES)
         Interval(level, interval)  # refuses a wrong one before the work
+        if loo and prior_only:
+            raise ranef.RanefError("--loo needs a posterior, so it does not go with --prior-only.")
         model = ranef.sample(
             formula,
             _source(data),
@@ -233,6 +235,7 @@ def predict(
     ] = "own",
     level: Level = 0.95,
     as_json: Json = False,
+    interval: Annotated[str | None, Option(help="For a posterior: equal-tailed or hdi.")] = None,
     output: Annotated[Path | None, Option(help="Write to this file instead.")] = None,
 ) -> None:
     """Print a prediction for each row of a table, as CSV."""
@@ -242,10 +245,13 @@ def predict(
         if times is not None and kind != "mean":
             raise ranef.RanefError("--times gives survival curves, so it does not go with --kind.")
         loaded, rows = ranef.load(model), _source(new)
+        if interval is not None and isinstance(loaded, ranef.Fit):
+            raise ranef.RanefError("--interval is for a posterior, and this model is a fit.")
+        options: dict[str, Any] = {} if interval is None else {"interval": interval}
         if times is None:
-            table = loaded.predict(rows, kind, GROUPS[groups], level)
+            table = loaded.predict(rows, kind, GROUPS[groups], level, **options)
         else:
-            table = loaded.survival(rows, times.split(","), GROUPS[groups], level)
+            table = loaded.survival(rows, times.split(","), GROUPS[groups], level, **options)
         text = json.dumps(_records(table), indent=2) + "\n" if as_json else _csv(table)
         if output is None:
             sys.stdout.write(text)

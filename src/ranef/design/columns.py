@@ -30,7 +30,7 @@ class Part:
         if self.levels is not None:
             return [f"{self.variable}[{label}]" for label in self.levels[-self.width :]]
         if self.width == 1:
-            return [str(self.variable)]
+            return [name if (name := str(self.variable)) != "Intercept" else "`Intercept`"]
         return [f"{self.variable}[{number + 1}]" for number in range(self.width)]
 
     def values(self, variables: Variables, rows: slice) -> Floats:

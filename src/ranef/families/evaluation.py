@@ -43,6 +43,7 @@ class Pointwise:
     def __init__(self, family: Family, response: Response, order: int = 1) -> None:
         self._family, self._rowwise = family, Rowwise.of(family.suited(response), response, order)
         self._constants = self._rowwise.weights * family.constant(response)
+        self.predictor_count = len(family.predictors)
         self._places = response.categories.searchsorted(response.values)
 
     def at(self, rows: slice | Integers, given: Given, derivatives: int = 0) -> Floats:

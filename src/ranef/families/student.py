@@ -17,6 +17,7 @@ class Student(Family):
     name, title = "student", "Student t"
     links = ("identity",)
     scale_name, has_residual = "sigma", True
+    residuals = ("response", "quantile")  # the variance may be infinite
 
     @property
     def predictors(self) -> tuple[str, ...]:

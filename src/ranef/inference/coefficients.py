@@ -11,9 +11,9 @@ from scipy import special
 from ranef.errors import RanefError, require_choice
 from ranef.families.family import Observed
 from ranef.families.lifetime import Lifetime
+from ranef.families.names import coefficient_names
 from ranef.inference.intervals import half_width
 from ranef.likelihood.estimate import Fitted
-from ranef.posterior.names import coefficient_names
 from ranef.runtime.arrays import Floats, Mask
 
 Scale = Literal["link", "ratio", "hazard", "hazard_ratio"]

@@ -80,6 +80,14 @@ def check_same_data(first: Observed, other: Observed, number: int) -> None:
             f"{opening} the {first.family.name} and {other.family.name} families measure "
             "likelihood in different ways, so no score or test applies to both."
         )
+    if {first.family.name, other.family.name} == {
+        "gaussian",
+        "student",
+    } and first.design.weights_name:
+        raise DataError(
+            f"{opening} weights are precisions in the gaussian family, but multiply each row's "
+            "log-likelihood in the student family. Compare them without weights."
+        )
     if not np.array_equal(_outcomes(first), _outcomes(other)):
         names = [str(model.design.formula.response) for model in (first, other)]
         which = f"{names[0]!r} and {names[1]!r}" if names[0] != names[1] else f"both {names[0]!r}"

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from ranef.design.design import Design
+from ranef.families import names
 from ranef.likelihood.estimate import Estimate, Fitted
-from ranef.posterior import names
 from ranef.runtime.arrays import Floats
 
 

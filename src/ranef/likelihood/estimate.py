@@ -129,7 +129,7 @@ def baseline_scale(design: Design, dispersion: Floats) -> float:
     terms = design.sides["dispersion"].terms if "dispersion" in design.sides else ()
     starts = [term.start for term in terms if all(part.levels for part in term.parts)]
     with np.errstate(over="ignore"):
-        return float(np.exp(dispersion[min(starts, default=0)]))
+        return float(np.exp(dispersion[min(starts, default=0)])) if starts or not terms else 1.0
 
 
 def user_directions(to_user: Floats, directions: Floats) -> Floats:

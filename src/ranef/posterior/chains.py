@@ -6,16 +6,27 @@ on the number of threads.
 
 import math
 from collections.abc import Iterator
+from itertools import cycle
 
 import numpy as np
 
 from ranef.algebra.dense import positive_power
 from ranef.posterior.draws import NUTS, Draws, Settings
 from ranef.posterior.guides import exact_guide, used_target
-from ranef.posterior.mode import Mode
+from ranef.posterior.mode import Mode, Peak
 from ranef.posterior.model import Model
-from ranef.posterior.nuts import STATISTICS, WORK, LogDensity, Metric, Uniform, transitions
-from ranef.posterior.structure import Structures
+from ranef.posterior.nuts import (
+    DIVERGED,
+    STATISTICS,
+    STEP_SIZE,
+    STEPS,
+    WORK,
+    LogDensity,
+    Metric,
+    Uniform,
+    transitions,
+)
+from ranef.posterior.structure import Structures, batch_size
 from ranef.posterior.target import Room, log_posterior, placed
 from ranef.runtime.arrays import Floats
 from ranef.runtime.jit import entry_address
@@ -30,24 +41,22 @@ GUIDE_DRAWS = 10
 """From each chain."""
 PRIOR_DRAWS = 10
 """What the last metric counts for, in estimating the next."""
-BATCH_NANOSECONDS, BATCH_NUMBERS = 1e8, 2**17
-_STEPS, _DIVERGED, _STEP_SIZE = map(STATISTICS.index, ("steps", "diverged", "step_size"))
 
 
 class _Chain:
-    def __init__(self, random: np.random.Generator, mode: Mode) -> None:
-        """Start at a draw from the approximation about the mode, with theta spread more widely."""
+    def __init__(self, random: np.random.Generator, mode: Mode, peak: Peak) -> None:
+        """Start at a draw from the approximation about a peak, with theta spread more widely."""
         self.random, self.room = random, Room.of(mode.used)
         self.work, self.gradients = np.empty((WORK, 3, mode.position.size)), 15.0
         self.state, interface = self.work[0], random.bit_generator.ctypes
         self.uniform = Uniform(interface.next_double, interface.state_address)
         noise, dense = (
-            random.standard_normal(mode.position.size),
-            mode.position.size - len(mode.root),
+            random.standard_normal(peak.position.size),
+            peak.position.size - len(peak.root),
         )
-        noise[dense:] = 1.5 * mode.root @ noise[dense:]
+        noise[dense:] = 1.5 * peak.root @ noise[dense:]
         for halvings in range(60):
-            self.state[0] = mode.position + noise / 2**halvings
+            self.state[0] = peak.position + noise / 2**halvings
             if math.isfinite(log_posterior(mode.used, self.state[0], self.room, self.state[2])):
                 break
 
@@ -66,7 +75,7 @@ class _Record:
         apart = trace[..., : self.dense]
         self.moments += apart.sum(1), np.square(apart).sum(1)
         self.blocks.append(trace[..., self.dense :].copy())
-        self.step_sizes.append(statistics[:, _STEP_SIZE])
+        self.step_sizes.append(statistics[:, STEP_SIZE])
         self.latest = [*self.latest, *trace[0, -GUIDE_DRAWS:].copy()][-GUIDE_DRAWS:]
 
 
@@ -82,7 +91,9 @@ class Chains:
         self._model, self._structures, self._settings = model, structures, settings
         self._target, self._progress = mode.used, progress
         streams = np.random.default_rng(settings.seed).spawn(settings.chains)
-        self._chains = [_Chain(random, mode) for random in streams]
+        self._chains = [
+            _Chain(random, mode, peak) for random, peak in zip(streams, cycle(mode.peaks))
+        ]
         self._metric = Metric(
             np.ones(mode.position.size - len(mode.root)), np.ascontiguousarray(mode.root)
         )
@@ -133,7 +144,7 @@ class Chains:
             chain, np.zeros(every * self._settings.draws), 0.0, every
         ):
             kept = statistics[every - 1 :: every].copy()
-            kept[:, _DIVERGED] = statistics[:, _DIVERGED].reshape(-1, every).max(1)
+            kept[:, DIVERGED] = statistics[:, DIVERGED].reshape(-1, every).max(1)
             draws.statistics[:, first : first + len(kept)] = kept.T
             positions = np.ascontiguousarray(trace[0, every - 1 :: every])
             draws.record(self._model, first, *placed(self._target, positions, chain.room))
@@ -147,16 +158,13 @@ class Chains:
         size, step_size = chain.state.shape[1], self.step_size
         density = LogDensity(self._address, self._target, chain.room)
         while gains.size:
-            most = min(
-                BATCH_NANOSECONDS / self._structures.gradient_cost / chain.gradients,
-                BATCH_NUMBERS / size,
-            )
-            own, gains = np.split(gains, [multiple * max(int(most / multiple), 1)])
+            most = batch_size(self._structures.gradient_cost * chain.gradients, size)
+            own, gains = np.split(gains, [multiple * max(most // multiple, 1)])
             trace, statistics = np.empty((2, own.size, size)), np.empty((own.size, len(STATISTICS)))
             chain.random.standard_normal(out=trace[0])
             moving = density, self._metric, chain.uniform, chain.work
             step_size = transitions(*moving, step_size, own, acceptance, trace, statistics)
-            chain.gradients = 2 * float(statistics[:, _STEPS].mean())
+            chain.gradients = 2 * float(statistics[:, STEPS].mean())
             yield trace, statistics
 
     def _renew_guide(self, positions: Floats) -> None:

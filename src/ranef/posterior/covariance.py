@@ -33,10 +33,12 @@ class Covariances(NamedTuple):
     def size(self) -> int:
         return self.firsts.size + self.shapes.size
 
-    def numbers_for(self, sds: Floats) -> Floats:
-        """Those that give these sds, and no correlations."""
-        soft = np.log1p(sds / self.knees) / self.powers
-        return np.append(soft + np.log(-np.expm1(-soft)), np.zeros(self.shapes.size))
+    def numbers_for(self, root: Floats) -> Floats:
+        """Those that give this lower triangular Lambda."""
+        soft = np.log1p(np.linalg.norm(root, axis=1) / self.knees) / self.powers
+        places = [(a, b) for a, first in enumerate(self.firsts) for b in range(first, a)]
+        ratios = [root[a, b] / np.linalg.norm(root[a, b + 1 :]) for a, b in places]
+        return np.append(soft + np.log(-np.expm1(-soft)), np.arcsinh(ratios))
 
 
 @lean

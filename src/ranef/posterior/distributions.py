@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ranef.errors import RanefError, listing, nearest
+from ranef.errors import RanefError, listing
 from ranef.runtime.arrays import Floats
 from ranef.runtime.jit import lean
 
@@ -60,6 +60,13 @@ class Prior(NamedTuple):
             return HALF_STUDENT, df, 0.0, self.values[-1]
         return STUDENT, df, self.values[-2], self.values[-1]
 
+    @property
+    def is_boundless(self) -> bool:
+        """Whether its logarithm spreads over more than any sampler could cover."""
+        return (self.name == "gamma" and self.values[0] < 0.1) or (
+            self.name == "lognormal" and self.values[1] > 10
+        )
+
     def draw(self, random: np.random.Generator, count: int) -> Floats:
         """Logarithms, if the support is positive."""
         form, df, centre, scale = self.form
@@ -87,7 +94,7 @@ def read_prior(key: str, text: object) -> Prior:
     known = {name.replace("_", ""): name for name in ARGUMENTS}
     if (name := known.get(re.sub("[ _-]", "", parts[1]).lower())) is None:
         valid = listing(list(ARGUMENTS), len(ARGUMENTS), "or")
-        raise RanefError(f"{opening}.{nearest(parts[1], ARGUMENTS)} Use {valid}.")
+        raise RanefError(f"{opening}. Use {valid}.")
     try:
         values = [float(number) for number in parts[2].split(",")]
     except ValueError:
@@ -97,8 +104,12 @@ def read_prior(key: str, text: object) -> Prior:
     if len(values) != len(ARGUMENTS[name]):
         raise RanefError(f"{opening}. Write {spelling(name)}, with plain numbers.")
     for argument, value in zip(ARGUMENTS[name], values, strict=True):
-        if not (-EXTREME if argument.startswith("mean") else 1 / EXTREME) < value < EXTREME:
-            rule = "finite" if argument.startswith("mean") else "finite and above zero"
+        if (
+            not (least := -EXTREME if argument.startswith("mean") else 1 / EXTREME)
+            < value
+            < EXTREME
+        ):
+            rule = f"between {least:g} and {EXTREME:g}"
             raise RanefError(f"{opening}: in {spelling(name)}, {argument} must be {rule}.")
     return Prior(name, tuple(values), parts[3] is not None)
 

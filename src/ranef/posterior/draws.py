@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ranef.posterior import names
+from ranef.families import names
 from ranef.posterior.diagnostics import Diagnostics, diagnose, plain_rhat
 from ranef.posterior.model import Model, Specification
 from ranef.posterior.nuts import MAX_DEPTH, STATISTICS

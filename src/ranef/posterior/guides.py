@@ -129,7 +129,9 @@ def used_target(exact: Target, structures: Structures, theta: Floats) -> Target:
     kept = {link: guide.entries[structures.exact.layout.pairs[link].entries] for link in own.pairs}
     zz, prior = np.concatenate(list(kept.values())), np.zeros(own.entry_count)
     for a, group in enumerate(own.groups):
-        own.pairs[a, a].blocks(prior)[:] = room.roots[3][group.columns, None, group.columns] / kappa
+        own.pairs[a, a].blocks(prior)[:] = (
+            room.precision[group.columns, None, group.columns] / kappa
+        )
     pulled = levelwise.multiply(own.tables, zz + prior, np.c_[regression, mean[:size]])
     coupling, beta = pulled[:, :-1], mean[size:]
     explained, factor = coupling.copy(), np.zeros(pattern.length)

@@ -2,7 +2,7 @@
 
 Its guide is exact, so theta has a closed-form posterior in a few dimensions, and x given theta is
 normal. theta comes from Metropolis-Hastings with independent proposals (Tierney 1994): a
-multivariate t, fitted by importance sampling. Its tails are heavier than the posterior's.
+multivariate t about each peak, fitted by importance sampling.
 """
 
 import math
@@ -10,13 +10,14 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from ranef.algebra.dense import cholesky
 from ranef.posterior.distributions import log_prior
 from ranef.posterior.draws import INTEGRATED, Draws, Settings
 from ranef.posterior.mode import Mode
 from ranef.posterior.model import Model
-from ranef.posterior.structure import Structures
+from ranef.posterior.structure import Structures, batch_size
 from ranef.posterior.target import Room, Target, condition, placed
 from ranef.runtime.arrays import Floats, Integers
 from ranef.runtime.jit import kernel, lean_kernel
@@ -31,29 +32,44 @@ REPEATS = 0.15
 MOST_THINNING = 12
 NUTS_GRADIENTS = 15
 """About the gradients that NUTS needs for as good a draw."""
-BATCH_NANOSECONDS, BATCH_NUMBERS = 1e8, 2**17
+LEAST_SHARE = 0.1
 
 
 class _Proposal(NamedTuple):
-    centre: Floats
-    root: Floats
+    """A mixture, with a component for each of the posterior's peaks."""
+
+    centres: Floats
+    roots: Floats
+    shares: Floats
 
     def draw(self, random: np.random.Generator, count: int) -> tuple[Floats, Floats]:
         """Values of theta, and their log densities less a constant."""
-        units = random.standard_normal((count, self.centre.size))
+        units = random.standard_normal((count, self.centres.shape[1]))
         units /= np.sqrt(random.chisquare(DF, (count, 1)) / DF)
-        logs = -(DF + self.centre.size) / 2 * np.log1p(np.square(units).sum(1) / DF)
-        return self.centre + units @ self.root.T, logs
+        parts = self.shares.cumsum()[:-1].searchsorted(random.random(count))
+        thetas = (self.centres[:, None] + units @ self.roots.mT)[parts, np.arange(count)]
+        return thetas, np.logaddexp.reduce(self._logs(thetas))
 
     def refitted(self, thetas: Floats, weights: Floats) -> "_Proposal":
         """To the weighted draws' moments, as far as they are enough to go by."""
-        count, centre = 1 / np.square(weights).sum(), weights @ thetas
-        trust, deviations = count / (count + 3 * centre.size), thetas - centre
-        covariance = (
-            0.9 * trust * deviations.T * weights @ deviations
-            + (1 - trust) * self.root @ self.root.T
+        owned, centres, roots = special.softmax(self._logs(thetas), 0) * weights + 1e-100, [], []
+        for own, centre, root in zip(
+            owned / owned.sum(1)[:, None], self.centres, self.roots, strict=True
+        ):
+            trust, mean = 1 / (1 + 3 * centre.size * own @ own), own @ thetas
+            covariance = 0.9 * (thetas - mean).T * own @ (thetas - mean)
+            centres.append(trust * mean + (1 - trust) * centre)
+            roots.append(cholesky(trust * covariance + (1 - trust) * root @ root.T))
+        shares = owned.sum(1) + LEAST_SHARE
+        return _Proposal(np.array(centres), np.array(roots), shares / shares.sum())
+
+    def _logs(self, thetas: Floats) -> Floats:
+        """Each component's log density, with its share."""
+        units = (thetas - self.centres[:, None]) @ np.linalg.inv(self.roots).mT
+        heights = np.log(self.shares) - np.log(self.roots.diagonal(0, 1, 2)).sum(1)
+        return np.asarray(
+            heights[:, None] - (DF + thetas.shape[1]) / 2 * np.log1p(np.square(units).sum(2) / DF)
         )
-        return _Proposal(trust * centre + (1 - trust) * self.centre, cholesky(covariance))
 
 
 def is_integrable(model: Model) -> bool:
@@ -78,20 +94,23 @@ class Integrated:
         *self._streams, self._random = np.random.default_rng(settings.seed).spawn(
             settings.chains + 1
         )
-        spread = mode.root[model.width :]
-        self._proposal = _Proposal(mode.position[-len(spread) :], cholesky(spread @ spread.T))
+        spreads = [peak.root[model.width :] for peak in mode.peaks]
+        self._proposal = _Proposal(
+            np.array([peak.position[mode.exact.guide.score.size :] for peak in mode.peaks]),
+            np.array([cholesky(own @ own.T) for own in spreads]),
+            np.full(len(spreads), 1 / len(spreads)),
+        )
         (response, precisions), kept = model.density.rowwise.data, model.density.rowwise.weights
         self._rows = (
             float(kept.sum()),
             float(kept * precisions @ (response - model.density.offset) ** 2),
         )
-        most = min(BATCH_NANOSECONDS / structures.exact.cost, BATCH_NUMBERS / (mode.position.size))
-        self._batch = max(int(most), 1)
+        self._batch = batch_size(structures.exact.cost, mode.position.size)
 
     def warm_up(self) -> int | None:
         """Fit the proposal. Returns the thinning that it needs, or None if NUTS would be faster."""
         affordable = (
-            NUTS_GRADIENTS * self._structures.gradient_cost / self._structures.exact.cost - 1
+            NUTS_GRADIENTS * self._structures.gradient_cost / (self._structures.exact.cost + 1) - 1
         )
         if affordable < 2:
             return None
@@ -126,7 +145,7 @@ class Integrated:
 
     def _keep(self, number: int, draws: Draws) -> Iterator[int]:
         random, room, length = self._streams[number], Room.of(self._target), self._settings.draws
-        thetas, weights = self._proposal.centre[None], np.full(1, -np.inf)
+        thetas, weights = self._proposal.centres[:1], np.full(1, -np.inf)
         for start in [-1, *range(0, length, self._batch)]:  # the first batch forgets the start
             count = 10 if start < 0 else min(self._batch, length - start)
             proposed, logs = self._proposal.draw(random, count * draws.thinning)
@@ -159,8 +178,8 @@ def _weigh(
         log_sigma = thetas[draw, -1]
         total, _ = condition(target, thetas[draw], room, unused)
         explained = 0.0
-        for effect in range(room.vectors.shape[1]):
-            explained += room.vectors[0, effect, 0] ** 2
+        for effect in range(len(room.whitened)):
+            explained += room.whitened[effect, 0] ** 2
         total += (explained - squares * math.exp(-2 * log_sigma)) / 2 - rows * log_sigma
         total += log_prior(priors, len(priors) - 1, log_sigma)[0]
         logs[draw] = total - logs[draw] if abs(total) < math.inf else -math.inf

@@ -11,14 +11,14 @@ from scipy.linalg import block_diag
 from ranef.algebra.basis import Basis
 from ranef.algebra.layout import Layout
 from ranef.design.design import Design
+from ranef.families import names
 from ranef.families.evaluation import Rowwise
 from ranef.families.family import Family, Response
 from ranef.likelihood.generalized.model import threshold_columns
 from ranef.likelihood.identifiability import check_identifiable
 from ranef.likelihood.products import Products, cross_products, side_basis, standard_columns
-from ranef.posterior import names
 from ranef.posterior.covariance import Covariances
-from ranef.posterior.defaults import Scale, find_scales
+from ranef.posterior.defaults import Scale, find_scales, marginal_thresholds
 from ranef.posterior.density import Density
 from ranef.posterior.distributions import Prior
 from ranef.posterior.priors import Priors, match_priors
@@ -93,14 +93,8 @@ def build_model(specification: Specification) -> Model:
     columns, start, anchor = [x], np.empty(0), -1
     if family.ordered:
         columns += [math.sqrt(x.shape[1]) * own for own in threshold_columns(response)[1]]
-        shares = (
-            np.bincount(response.categories.searchsorted(response.values)).cumsum()[:-1]
-            / x.shape[1]
-        )
-        anchor, start = (
-            int(np.abs(shares - 0.5).argmin()),
-            np.log(np.diff(family.link.forward(shares))),
-        )
+        thresholds = marginal_thresholds(family, response)
+        anchor, start = int(np.abs(thresholds).argmin()), np.log(np.diff(thresholds))
     for name in () if family.ordered else family.predictors[1:]:
         own = bases[name].transform.T @ design.side_matrix(name, design.rows, slice(0, x.shape[1]))
         columns.append(own)
@@ -126,11 +120,12 @@ def build_model(specification: Specification) -> Model:
 
 def _origin(specification: Specification) -> float:
     """The free coefficients measure the mean's predictor from here, so that no digits are lost."""
+    design, basis = specification.design, specification.bases["mean"]
     if specification.family.ordered:
-        return -specification.scales["thresholds"].centre
-    return specification.scales["mean"].centre * bool(
-        names.level_columns(specification.design.fixed)
-    )
+        return -float(design.rows.offset_or_zeros().mean())
+    levels = np.isin(np.flatnonzero(~basis.kept), whole := names.level_columns(design.fixed))
+    aliased = np.count_nonzero(basis.null[:, levels]) > levels.sum()  # and not merely empty
+    return specification.scales["mean"].centre if whole and not aliased else 0.0
 
 
 def _maps(specification: Specification) -> tuple[Floats, Floats]:
@@ -144,8 +139,9 @@ def _maps(specification: Specification) -> tuple[Floats, Floats]:
     starts = dict(
         zip(bases, np.cumsum([0, *(own.kept.size for own in bases.values())]), strict=False)
     )
+    levels = names.level_columns(design.fixed)
     for rows in (plain, means):
-        rows[names.level_columns(design.fixed), -1] = _origin(specification)
+        rows[levels, -1] = _origin(specification) * bases["mean"].kept[levels]
         if family.ordered:  # the thresholds take over the intercept
             rows[starts["thresholds"] :] -= rows[0]
             rows[0] = 0.0

@@ -17,6 +17,7 @@ WORK = MAX_DEPTH + 6
 DIVERGENCE = 1000.0
 """The error in energy at which a trajectory has diverged."""
 STATISTICS = ("log_density", "energy", "acceptance", "steps", "diverged", "step_size")
+LOG_DENSITY, ENERGY, ACCEPTANCE, STEPS, DIVERGED, STEP_SIZE = range(len(STATISTICS))
 OUTER_KICK = 0.1932
 LONGEST_STEP = 1.2
 """Half of what is stable for a standard normal, which leaves room for a steeper tail."""
@@ -71,7 +72,7 @@ def transitions(
         _copy(trace[0, move], state[_MOMENTUM])
         row = statistics[move]
         value = _transition(density, metric, random, state, value, step_size, ends, stack, row)
-        step_size = min(step_size * math.exp(gains[move] * (row[2] - goal)), LONGEST_STEP)
+        step_size = min(step_size * math.exp(gains[move] * (row[ACCEPTANCE] - goal)), LONGEST_STEP)
         _copy(state[_POSITION], trace[0, move])
         _copy(state[_GRADIENT], trace[1, move])
     return step_size
@@ -135,8 +136,12 @@ def _transition(
         weight += new_weight
         if _merge(stack[0], stack[1]):
             break
-    statistics[0], statistics[1], statistics[2] = value, energy, accepted / steps
-    statistics[3], statistics[4], statistics[5] = steps, diverged, step_size
+    statistics[LOG_DENSITY], statistics[ENERGY], statistics[ACCEPTANCE] = (
+        value,
+        energy,
+        accepted / steps,
+    )
+    statistics[STEPS], statistics[DIVERGED], statistics[STEP_SIZE] = steps, diverged, step_size
     return value
 
 

@@ -1,6 +1,5 @@
 """Match the user's priors to the parameters, and give the others their defaults."""
 
-import math
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
@@ -9,8 +8,9 @@ import numpy as np
 from ranef.algebra.basis import Basis
 from ranef.design.design import Design
 from ranef.errors import RanefError, listing, nearest
+from ranef.families import names
 from ranef.families.family import Family, Response
-from ranef.posterior import defaults, names
+from ranef.posterior import defaults
 from ranef.posterior.defaults import Scale
 from ranef.posterior.distributions import (
     ARGUMENTS,
@@ -36,6 +36,8 @@ class Priors(NamedTuple):
     """For each block."""
     named: dict[str, Prior]
     """All of them, in a form that gives the same priors if it is stated."""
+    stated: bool
+    """Whether any is not its default."""
 
 
 def read_priors(priors: object) -> dict[str, Prior]:
@@ -63,18 +65,22 @@ def match_priors(
     for predictor in ordered:
         slots = _slots(design, family, predictor, terms.get(predictor), bases[predictor], scales)
         found |= {(predictor, slot[0]): matcher.take(*slot[1:]) for slot in slots}
-    blocks = [
-        _block_priors(own, group_basis, scales["mean"], matcher) for own in names.blocks(design)
-    ]
+    scale = scales["mean"] if names.level_columns(design.fixed) else scales["mean"].from_zero()
+    blocks = [_block_priors(own, group_basis, scale, matcher) for own in names.blocks(design)]
     sds, cors = [sd for own, _ in blocks for sd in own], [cor for _, cor in blocks]
     matcher.finish()
-    return Priors(found, sds, cors, matcher.named)
+    if len(matcher.named) < len(found) + len(sds):
+        raise RanefError("Two of the model's coefficients have the same name. Rename a column.")
+    if not matcher.named:
+        raise RanefError("The model has no parameters to sample. Add an intercept.")
+    return Priors(found, sds, cors, matcher.named, matcher.changed)
 
 
 class _Matcher:
     def __init__(self, stated: Mapping[str, Prior]) -> None:
         self.stated = stated
         self.named: dict[str, Prior] = {}
+        self.changed = False
         self._names: dict[str, None] = {}
         self._classes: dict[str, None] = {}
 
@@ -87,16 +93,22 @@ class _Matcher:
         self._names |= dict.fromkeys(supports)
         self._classes |= dict.fromkeys([kind] if kind else [])
         named = [key for key in supports if key in self.stated]
-        if len(named) > 1 and named[1] != kind:
+        if len(named) > 1:
             raise RanefError(f"{listing(named)} are one parameter, so give one of them a prior.")
         key = next((key for key in [*named, kind] if key in self.stated), None)
         name = named[0] if named else usual
         self.named[name] = prior = default if key is None else self.stated[key]
+        self.changed |= prior != default
         if prior.support != supports[name]:
             valid = [spelling(n) for n in ARGUMENTS if support_of(n) == supports[name]]
             raise RanefError(
                 f"The prior for {key!r} cannot be {prior}, because {name!r} "
                 f"{_RANGES[supports[name]]}. Use {listing(valid, len(valid), 'or')}."
+            )
+        if kind == "sd" and prior.is_boundless:
+            raise RanefError(
+                f"The prior for {key!r} cannot be {prior}: much of it lies so near zero that it "
+                "would rule the groups out. For a vague prior, use half_cauchy with a large scale."
             )
         if prior.centred and not centrable:
             raise RanefError(f"Centring the predictors does not change {name!r}. Drop 'centred'.")
@@ -125,17 +137,16 @@ def _slots(
     scale, kept = scales[predictor], np.flatnonzero(basis.kept).tolist()
     if predictor == "thresholds" and terms:
         centred = design.fixed.width > 1
-        default = scale.level()._replace(centred=centred)
+        default = scale.threshold(len(kept))._replace(centred=centred)
         yield from ((j, {terms[j]: REAL}, "threshold", default, centred) for j in kept)
         return
     levels = names.level_columns(
         design.fixed if predictor == "mean" else design.sides.get(predictor)
     )
     centred, positives = len(kept) > len(levels), names.scale_names(design, family, predictor)
-    if not levels:  # then the slopes must reach the centre too
-        scale = scale._replace(unit=math.hypot(scale.centre, scale.unit))
+    scale = scale if levels else scale.from_zero()
     spreads, kind = (
-        np.linalg.norm(basis.transform, axis=1),
+        _spreads(basis, levels, scale.measured),
         "coef" if predictor == "mean" else predictor,
     )
     for j in kept[predictor == "mean" and family.ordered :]:
@@ -152,6 +163,21 @@ def _slots(
             yield j, supports, kind, scale.slope(float(spreads[j])), False
 
 
+def _spreads(basis: Basis, levels: range, measured: bool) -> Floats:
+    """One over the sd that the other columns leave in each.
+
+    On a scale without units, a rare level's effect is no larger than a common one's. So a column of
+    zeros and ones counts as if half were ones.
+    """
+    spreads = np.asarray(np.linalg.norm(basis.transform, axis=1))
+    if not measured and levels == range(1):
+        root = np.linalg.inv(basis.transform[basis.kept])
+        means, squares = root[0] * root[0, 0], np.square(root).sum(0)
+        halves = 2 * np.sqrt((squares - means**2).clip(0))
+        spreads[basis.kept] *= np.where(np.isclose(means, squares, 1e-9, 0), halves, 1.0)
+    return spreads
+
+
 def _block_priors(
     block: names.Block, group_basis: Floats, scale: Scale, matcher: _Matcher
 ) -> tuple[list[Prior], Prior]:
@@ -162,7 +188,7 @@ def _block_priors(
     if len(wishes) > 1:
         raise RanefError(
             f"The priors for {block.sds[0]!r} and its correlations must both be centred, "
-            "or neither."
+            "or neither. Add or drop the word 'centred' after them, or state only one."
         )
     centred = centrable and False not in wishes
     spreads = np.linalg.norm(group_basis[block.span], axis=1)
@@ -173,7 +199,9 @@ def _block_priors(
         sds.append(
             matcher.take({name: POSITIVE}, "sd", scale.sd(spread)._replace(centred=own), own)
         )
-    cor = cor or defaults.CORRELATION._replace(centred=centred)
+    default = defaults.CORRELATION._replace(centred=centrable)
+    cor = cor or default._replace(centred=centred)
+    matcher.changed |= bool(block.cors) and cor != default
     for name in block.cors:
         if matcher.take({name: CORRELATION}, "cor", cor, centrable) != cor:
             raise RanefError(

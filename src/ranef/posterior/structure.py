@@ -77,3 +77,8 @@ def _nested_links(layout: Layout) -> list[tuple[int, int]]:
         else:
             chains.append([b])
     return [link for chain in chains for link in combinations(chain, 2)]
+
+
+def batch_size(cost: float, numbers: int) -> int:
+    """How many draws to make between looks at the progress bar and Ctrl-C, from what one takes."""
+    return max(int(min(1e8 / (cost + 1), 2**17 / (numbers + 1))), 1)

@@ -54,15 +54,23 @@ class Room(NamedTuple):
 
     scratch: Scratch
     roots: Floats
-    """Lambda, its inverse, room, and inv(G)."""
+    """Lambda, its inverse, and room."""
+    precision: Floats
+    """inv(G)."""
+    squares: Floats
     slopes: Floats
     """For `fill_roots`, and room for a gradient that is not wanted."""
     entries: Floats
+    """Of Q, and later of the derivative in Q."""
     factor: Floats
     adjoint: Floats
-    vectors: Floats
-    """inv(L) t, x, and two more, each of shape (q + p, 1)."""
+    whitened: Floats
+    """inv(L) t. This and x have shape (q + p, 1)."""
+    x: Floats
+    pulls: Floats
+    """The derivatives in z and in t."""
     pairs: Floats
+    """The two sides of the derivative in L."""
 
     @classmethod
     def of(cls, target: Target) -> Self:
@@ -70,12 +78,16 @@ class Room(NamedTuple):
         order, size = covariances.firsts.size, guide.score.size
         return cls(
             Scratch.of(density),
-            roots=np.zeros((4, order, order)),
+            roots=np.zeros((3, order, order)),
+            precision=np.zeros((order, order)),
+            squares=np.zeros((order, order)),
             slopes=np.zeros((2, covariances.size)),
             entries=np.empty(guide.entries.size),
             factor=np.empty(guide.pattern.length),
             adjoint=np.zeros(guide.pattern.length),
-            vectors=np.zeros((4, size, 1)),
+            whitened=np.zeros((size, 1)),
+            x=np.zeros((size, 1)),
+            pulls=np.zeros((2, size, 1)),
             pairs=np.zeros((2, size, 2)),
         )
 
@@ -105,7 +117,7 @@ def condition(target: Target, theta: Floats, room: Room, by_theta: Floats) -> tu
                     precision = 0.0
                     for c in range(column + max(a, b), column + width):
                         precision += roots[1, c, column + a] * roots[1, c, column + b]
-                    roots[3, column + a, column + b] = precision
+                    room.precision[column + a, column + b] = precision
                 else:
                     precision = guide.prior_precision[a, b]
                 for level in range(levels):
@@ -114,31 +126,29 @@ def condition(target: Target, theta: Floats, room: Room, by_theta: Floats) -> tu
     for place in range(room.factor.size):
         room.factor[place] = 0.0
     total -= system.factorise(guide.pattern, entries, 0.0, room.factor) / 2
-    whitened = room.vectors[0]
     for effect in range(guide.score.size):
-        whitened[effect, 0] = kappa * guide.score[effect] + guide.prior_score[effect]
-    system.solve_forward(guide.pattern, room.factor, whitened)
+        room.whitened[effect, 0] = kappa * guide.score[effect] + guide.prior_score[effect]
+    system.solve_forward(guide.pattern, room.factor, room.whitened)
     return total, kappa
 
 
 @lean
 def _place(guide: Guide, z: Floats, room: Room) -> None:
-    x = room.vectors[1]
-    for effect in range(len(x)):
-        x[effect, 0] = room.vectors[0, effect, 0] + z[effect]
-    system.solve_backward(guide.pattern, room.factor, x)
+    for effect in range(len(room.x)):
+        room.x[effect, 0] = room.whitened[effect, 0] + z[effect]
+    system.solve_backward(guide.pattern, room.factor, room.x)
 
 
 @lean_kernel
 def log_posterior(target: Target, position: Floats, room: Room, gradient: Floats) -> float:
-    """Less a constant. Also writes the gradient, and leaves x in room.vectors[1]."""
+    """Less a constant. Also writes the gradient."""
     guide, size, count = target.guide, target.guide.score.size, room.slopes.shape[1]
-    theta, by_theta, vectors = position[size:], gradient[size:], room.vectors
+    theta, by_theta = position[size:], gradient[size:]
     total, kappa = condition(target, theta, room, by_theta)
-    x, by_z, by_t = vectors[1], vectors[2], vectors[3]
+    x, by_z, by_t = room.x, room.pulls[0], room.pulls[1]
     _place(guide, position, room)
     total += log_density(
-        target.density, room.roots[3], x, theta[count:], room.scratch, by_z, by_theta[count:]
+        target.density, room.precision, x, theta[count:], room.scratch, by_z, by_theta[count:]
     )
     system.solve_forward(guide.pattern, room.factor, by_z)
     for effect in range(size):
@@ -147,7 +157,7 @@ def log_posterior(target: Target, position: Floats, room: Room, gradient: Floats
     left, right, by_kappa = room.pairs[0], room.pairs[1], 0.0
     for effect in range(size):
         left[effect, 0], left[effect, 1] = x[effect, 0], by_t[effect, 0]
-        right[effect, 0], right[effect, 1] = by_z[effect, 0], vectors[0, effect, 0]
+        right[effect, 0], right[effect, 1] = by_z[effect, 0], room.whitened[effect, 0]
         by_kappa += by_t[effect, 0] * guide.score[effect]
     by_system = room.entries
     system.pull_back(guide.pattern, room.factor, left, right, room.adjoint, by_system)
@@ -158,10 +168,8 @@ def log_posterior(target: Target, position: Floats, room: Room, gradient: Floats
             )
         for j in range(1, guide.tilt.size):
             by_theta[count + j - 1] += kappa * by_kappa * guide.tilt[j]
-    _level_squares(guide.groups, x, by_system, room.roots[3])
-    add_root_gradient(
-        target.covariances.firsts, room.roots, room.slopes[0], room.roots[3], by_theta
-    )
+    _level_squares(guide.groups, x, by_system, room.squares)
+    add_root_gradient(target.covariances.firsts, room.roots, room.slopes[0], room.squares, by_theta)
     return total
 
 
@@ -191,7 +199,7 @@ def locate(target: Target, positions: Floats, room: Room, free: Floats, roots: F
         condition(target, positions[draw, size:], room, unused)
         _place(target.guide, positions[draw], room)
         for effect in range(size):
-            free[draw, effect] = room.vectors[1, effect, 0]
+            free[draw, effect] = room.x[effect, 0]
         fill_others(target.density.anchor, positions[draw, size + unused.size :], free[draw, size:])
         for a in range(roots.shape[1]):
             for b in range(roots.shape[1]):

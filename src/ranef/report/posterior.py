@@ -17,8 +17,10 @@ from ranef.posterior.sampling import FEWEST_TO_EXTEND, MOST_SATURATION
 from ranef.report.description import model_name, observed_lines
 from ranef.report.document import Document, Grid, Section
 from ranef.report.notes import dropped_columns
-from ranef.report.numbers import to_precision
+from ranef.report.numbers import significant, to_precision
 from ranef.report.summary import coefficient_section
+
+CONFLICT = 5.0
 
 
 def summarise(sampled: Sampled, interval: Interval, scale: Scale) -> Document:
@@ -59,6 +61,7 @@ def cautions(sampled: Sampled) -> Iterator[str]:
         )
     if draws.method != PRIOR and not sampled.mixed:
         yield f"The chains have not converged: {_worst(sampled)}. {_mixing_remedy(sampled)}"
+    yield from _conflicts(sampled)
     yield from dropped_columns(specification, specification.bases)
     if specification.tangled:
         yield (
@@ -66,6 +69,19 @@ def cautions(sampled: Sampled) -> Iterator[str]:
             "priors decide how they are shared. Remove a term that repeats another, or a slope "
             "that never varies within its group."
         )
+
+
+def _conflicts(sampled: Sampled) -> Iterator[str]:
+    """Only a normal prior pulls harder with distance."""
+    for name, prior in sampled.specification.priors.named.items():
+        if prior.name == "normal" and not prior.centred:
+            mean = float(sampled.population[name].mean())
+            if (distance := abs(mean - prior.values[0]) / prior.values[1]) > CONFLICT:
+                yield (
+                    f"The data disagree with the prior {prior} for {name!r}: its posterior mean, "
+                    f"{significant(mean)}, lies {distance:.0f} prior sds away. Check the prior's "
+                    "unit and origin, or widen it."
+                )
 
 
 def _run_lines(sampled: Sampled) -> Iterator[str]:
@@ -135,7 +151,7 @@ def _divergence_remedy(sampled: Sampled) -> str:
         )
     if sampled.draws.settings.total < FEWEST_TO_EXTEND:
         return f"With {FEWEST_TO_EXTEND:,} draws in all, the sampler tries shorter steps by itself."
-    return "Shorter steps did not help. Use narrower priors for the sds, or fewer group terms."
+    return "Use narrower priors for the sds, or fewer group terms."
 
 
 def _mixing_remedy(sampled: Sampled) -> str:
@@ -147,6 +163,6 @@ def _mixing_remedy(sampled: Sampled) -> str:
             "drop terms that the data cannot tell apart."
         )
     return (
-        "Longer runs did not help, so it may have several peaks or very long tails. Use narrower "
-        "priors or fewer terms, or ask for many more draws."
+        "The posterior may have several peaks, as when a prior disagrees with the data, or very "
+        "long tails. Check the priors' scales, centre the predictors, or use fewer terms."
     )

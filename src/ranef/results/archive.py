@@ -192,6 +192,7 @@ def _stored(manifest: dict[str, Any], archive: zipfile.ZipFile) -> Stored:
         np.frombuffer(archive.read(name), "<f8").reshape(*manifest["shapes"][name], settings.total)
         for name in _DRAWN
     ]
+    _expect(manifest["thinning"] >= 1 and all(np.isfinite(own).all() for own in arrays[:3]))
     priors = {str(name): str(text) for name, text in manifest["priors"].items()}
     return Stored(priors, Draws(manifest["method"], settings, int(manifest["thinning"]), *arrays))
 

@@ -24,7 +24,7 @@ def accuracy(sampled: Sampled, interval: Interval) -> dict[str, float]:
         given = predictors.at(block)
         if isinstance(family, Lifetime) and times is not None:
             gone = 0.0 if times.entry is None else family.cdf(times.entry[block, None], given)
-            shares = predictors.random(block.start).uniform(1e-300, 1, given.eta.shape)
+            shares = predictors.noise(block, given).uniform(1e-300, 1, given.eta.shape)
             drawn = family.quantile(gone + (1 - gone) * shares, given)
             out[:, block] = np.median(drawn, 1), *interval.limits(drawn)
         else:

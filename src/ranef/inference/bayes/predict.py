@@ -12,7 +12,7 @@ from ranef.families.family import Family, Given
 from ranef.families.lifetime import Lifetime
 from ranef.families.ordinal import Ordinal
 from ranef.inference.bayes.predictors import Predictors
-from ranef.inference.bayes.summaries import Interval
+from ranef.inference.bayes.summaries import Interval, steady_means, warn_of_medians
 from ranef.inference.mixtures import averaged
 from ranef.inference.predict import long_table, prediction_frame
 from ranef.inference.propagation import Quantity
@@ -34,15 +34,19 @@ def prediction_table(
     quantity = partial(_quantity, family, kind)
 
     def compute(predictors: Predictors, block: slice) -> Floats:
-        values = _values(predictors, block, request, quantity)
-        if request.observation:
-            drawn = observations(predictors, block, request.groups)[None]
-            return np.array([values[:1].mean(-1), *interval.limits(drawn, family.discrete)])
-        return np.array([values.mean(-1), *interval.limits(values)])
+        values = _values(predictors, block, request, quantity)[:width]
+        drawn = (
+            observations(predictors, block, request.groups)[None] if request.observation else values
+        )
+        return np.array(
+            [
+                *steady_means(values),
+                *interval.limits(drawn, family.discrete and request.observation),
+            ]
+        )
 
-    return prediction_frame(
-        _over_rows(sampled, new, request, compute, (3, width)), kind, response.labels
-    )
+    out = _estimates(_over_rows(sampled, new, request, compute, (4, width)))
+    return prediction_frame(out, kind, response.labels)
 
 
 def prediction_draws(sampled: Sampled, new: Any, kind: str, groups: Groups) -> Floats:
@@ -78,17 +82,16 @@ def curve_table(
 
     def compute(predictors: Predictors, block: slice) -> Floats:
         values = _values(predictors, block, request, quantity)
-        return np.array([values.mean(-1), *interval.limits(values)])
+        return np.array([*steady_means(values), *interval.limits(values)])
 
-    return long_table(
-        _over_rows(sampled, new, request, compute, (3, moments.size)), "time", moments.tolist()
-    )
+    out = _estimates(_over_rows(sampled, new, request, compute, (4, moments.size)))
+    return long_table(out, "time", moments.tolist())
 
 
 def observations(predictors: Predictors, block: slice, groups: Groups = True) -> Floats:
     """On the mean's scale. In the population, each comes from a fresh group of its own."""
     family, given = predictors.sampled.specification.family, predictors.at(block)
-    random = predictors.random(block.start)
+    random = predictors.noise(block, given)
     if groups == "average":
         given = given._replace(eta=random.normal(given.eta, np.sqrt(predictors.between(block))))
     return family.to_mean_scale(family.draw(random, given), given)
@@ -123,6 +126,18 @@ def simulate(
 
     predictors.each_block("Simulating", work)
     return as_responses(specification, out)
+
+
+def _estimates(out: Floats) -> Floats:
+    """Take out the second row, which flags the medians."""
+    wild = (out[1] > 0).any(0)
+    warn_of_medians(
+        f"row {wild.argmax() + 1:,}" + f" and {wild.sum() - 1:,} more" * bool(wild.sum() > 1)
+        if wild.size
+        else "",
+        wild,
+    )
+    return out[[0, 2, 3]]
 
 
 def _width(sampled: Sampled, kind: str) -> int:
@@ -167,7 +182,7 @@ def _over_rows(
     """Shape (*shape, rows of the table), NaN where there is no answer."""
     rows, sizes = requested_rows(sampled.specification, new, request)
     count = shape[0] * shape[1]
-    copies = 1.0 + (rows.length < rows.frame.used.size) + 2 * (shape[0] == 3)
+    copies = 1.0 + (rows.length < rows.frame.used.size) + 2 * (shape[0] == 4)
     require_memory(
         copies * count * rows.frame.used.size,
         f"{count:,} values for each row",

@@ -71,15 +71,20 @@ class Predictors:
         sizes = 1.0 if self._sizes is None else self._sizes[block, None]
         return Given(eta, sizes, categories=specification.response.categories, **found)
 
-    def between(self, block: Block) -> Floats:
-        """The variance that fresh group effects add to eta."""
-        return np.asarray(
-            np.square(np.tensordot(self.z[:, block], self.sampled.draws.roots, (0, 0))).sum(1)
-        )
+    def between(self, block: Block, fresh: Mask | bool = True) -> Floats:
+        """The variance that fresh effects add to eta: all, or those flagged in the shape of z."""
+        z = self.z[:, block] * fresh
+        return np.asarray(np.square(np.tensordot(z, self.sampled.draws.roots, (0, 0))).sum(1))
 
-    def random(self, *keys: int) -> np.random.Generator:
-        """Streams that follow from the posterior's seed, so that a question keeps its answer."""
-        return np.random.default_rng([self.sampled.draws.settings.seed, *keys, 1])
+    def noise(self, block: slice, given: Given) -> np.random.Generator:
+        """For new observations. Other rows get other numbers, even in another call."""
+        inputs = np.broadcast_arrays(given.eta, given.sizes, given.dispersion, given.zero_inflation)
+        return self._stream(block.start, b"".join(own[:, 0].tobytes() for own in inputs))
+
+    def _stream(self, number: int, key: bytes) -> np.random.Generator:
+        """It follows from the posterior's seed, so that a question keeps its answer."""
+        digest = int.from_bytes(hashlib.sha256(key).digest()[:16])
+        return np.random.default_rng([self.sampled.draws.settings.seed, number, digest])
 
     def each_block(self, task: str, work: Callable[[slice], None], width: int = 1) -> None:
         """On threads. `work` makes `width` numbers for each row and draw."""
@@ -100,11 +105,8 @@ class Predictors:
         if number in self._unseen:
             labels, root = self._unseen[number][block], draws.roots[group.columns, group.columns]
             for label in set(labels[codes < 0]):
-                key = int.from_bytes(hashlib.sha256(label.encode(errors="replace")).digest()[:16])
-                units, own = (
-                    self.random(number, key).standard_normal(root.shape[1:]),
-                    labels == label,
-                )
+                random, own = self._stream(number, label.encode(errors="replace")), labels == label
+                units = random.standard_normal(root.shape[1:])
                 eta[own] += z[:, own].T @ (root * units).sum(1)
 
     def _labels(self, fitted: Levels) -> Any:

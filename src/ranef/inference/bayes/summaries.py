@@ -1,15 +1,18 @@
 """Means and intervals of draws, which lie along the last axis."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from ranef.errors import require_choice
+from ranef.errors import require_choice, warn
 from ranef.inference.intervals import check_level
-from ranef.runtime.arrays import Floats
+from ranef.runtime.arrays import Floats, Mask
 
 EQUAL_TAILED = "equal-tailed"
 BLOCK_NUMBERS = 2**20
+WILD = 0.1
+"""The Monte Carlo error of a mean, as a share of it."""
 
 
 @dataclass(frozen=True)
@@ -52,3 +55,24 @@ class Interval:
                 spread = own.std(1, ddof=int(own.shape[1] > 1))
                 out[:, start : start + size] = own.mean(1), spread, *self.limits(own)
         return out
+
+
+def steady_means(draws: Floats) -> tuple[Floats, Mask]:
+    """Means, but medians where a few draws would decide the mean; and where that is so.
+
+    The exponential of a parameter with a long tail has no mean at all.
+    """
+    with np.errstate(all="ignore"):
+        means, errors = draws.mean(-1), draws.std(-1) / math.sqrt(max(draws.shape[-1], 1000))
+        wild = ~(errors <= WILD * means) & (draws.min(-1) >= 0) & (draws.max(-1) > 1)
+    means[wild] = np.median(draws[wild], axis=-1)
+    return means, wild
+
+
+def warn_of_medians(subject: str, wild: Mask) -> None:
+    if wild.any():
+        warn(
+            f"The estimate for {subject} is the posterior median, because a few very large draws "
+            "would decide the mean. A narrower prior for the sds or coefficients would shorten "
+            "that tail."
+        )

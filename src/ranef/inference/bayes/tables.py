@@ -1,15 +1,17 @@
 """A posterior's parameters as tables, with the columns that a fit's have."""
 
 from collections.abc import Iterator, Mapping
+from itertools import compress
 
 import numpy as np
 import pandas as pd
 
+from ranef.errors import listing
+from ranef.families import names
 from ranef.families.lifetime import Lifetime
 from ranef.inference import effects
-from ranef.inference.bayes.summaries import Interval
+from ranef.inference.bayes.summaries import Interval, steady_means, warn_of_medians
 from ranef.inference.coefficients import Scale, scale_name
-from ranef.posterior import names
 from ranef.posterior.diagnostics import diagnose
 from ranef.posterior.draws import Sampled
 from ranef.runtime.arrays import Floats, Integers
@@ -70,6 +72,9 @@ def coefficient_table(sampled: Sampled, interval: Interval, scale: Scale) -> pd.
     values = _stacked(sampled, found)
     checks = diagnose(sampled.draws.by_chain(values)) if scale != "link" else sampled.diagnostics
     mean, sd, low, high = interval.summary(values)
+    if scale.endswith("ratio"):
+        mean, wild = steady_means(values)
+        warn_of_medians(listing(list(compress(found, wild))), wild)
     numbers = np.array([mean, sd, *(own[: len(found)] for own in checks[:3]), low, high])
     columns = ["estimate", "std_error", "rhat", "ess_bulk", "ess_tail", *LIMITS]
     return _table({"term": list(found)}, columns, numbers)
@@ -77,7 +82,7 @@ def coefficient_table(sampled: Sampled, interval: Interval, scale: Scale) -> pd.
 
 def covariance_table(sampled: Sampled) -> pd.DataFrame:
     found = coefficient_draws(sampled)
-    return pd.DataFrame(found).cov()
+    return pd.DataFrame(found).cov(ddof=int(sampled.draws.settings.total > 1))
 
 
 def baseline_scale(sampled: Sampled) -> Floats | None:
@@ -85,7 +90,7 @@ def baseline_scale(sampled: Sampled) -> Floats | None:
     if "dispersion" not in sampled.coefficients:
         return None
     levels = names.level_columns(sampled.specification.design.sides.get("dispersion"))
-    return np.asarray(np.exp(sampled.coefficients["dispersion"][levels.start]))
+    return np.asarray(np.exp(sampled.coefficients["dispersion"][levels[:1]].sum(0)))
 
 
 def variance_table(sampled: Sampled, interval: Interval) -> pd.DataFrame:

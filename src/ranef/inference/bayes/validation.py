@@ -10,7 +10,7 @@ import pandas as pd
 
 from ranef.errors import RanefError, counted, listing, warn
 from ranef.families.evaluation import Pointwise
-from ranef.inference.bayes.integration import integrated_densities
+from ranef.inference.bayes.integration import fresh_densities, integrated_densities
 from ranef.inference.bayes.predictors import Predictors, each_of
 from ranef.inference.bayes.psis import FEWEST_DRAWS, leave_one_out, log_mean
 from ranef.posterior.draws import PRIOR, Sampled
@@ -20,6 +20,7 @@ from ranef.runtime.arrays import Floats, Integers, Mask
 from ranef.runtime.progress import Progress
 
 INTEGRATE_K, REFIT_K = 0.5, 0.7
+"""With under 2,200 draws, the second falls to what they can bear (Vehtari and others 2024)."""
 REFITS = 20
 
 
@@ -80,8 +81,8 @@ def loo(sampled: Sampled, refits: int) -> CrossValidation:
             out[1:, row], integrated[row] = np.ravel(leave_one_out(densities[None])), True
 
     each_of("Integrating", integrate, high.size)
-    rows = np.arange(k.size)
-    worst = np.argsort(-k, kind="stable")[: min(refits, np.sum(k > REFIT_K))]
+    rows, limit = np.arange(k.size), min(REFIT_K, 1 - 1 / math.log10(predictors.count))
+    worst = np.argsort(-k, kind="stable")[: min(refits, np.sum(k > limit))]
     exact, failures = _refitted(sampled, [rows == row for row in worst])
     elpd[worst], k[worst], integrated[worst] = exact[worst], 0.0, False
     counts = {"with group effects integrated out": integrated.sum(), "refitted": worst.size}
@@ -99,10 +100,9 @@ def kfold(sampled: Sampled, count: int, by: Any, random: np.random.Generator) ->
     units = _units(sampled.specification, by)
     folds = (random.permutation(units.max() + 1) % min(count, units.size))[units]
     masks = [folds == fold for fold in range(folds.max() + 1)]
-    (elpd, failures), inside = (
-        _refitted(sampled, masks),
-        _log_means(sampled, np.ones(units.size, bool)),
-    )
+    if by is not None:
+        _check_estimable(sampled.specification, masks)
+    (elpd, failures), inside = _refitted(sampled, masks), _fitted_densities(sampled)
     description = (
         f"{len(masks):,} folds of {counted(units.max() + 1, 'row' if by is None else 'group')}"
     )
@@ -157,11 +157,22 @@ def _units(specification: Specification, by: Any) -> Integers:
     return units
 
 
+def _check_estimable(specification: Specification, masks: list[Mask]) -> None:
+    design, density = specification.design, build_model(specification).density
+    x = density.columns[: density.spans[0, 2]]
+    for rows in masks:
+        if np.linalg.eigvalsh(x[:, rows] @ x[:, rows].T).max(initial=0) > rows.size * (1 - 1e-9):
+            raise RanefError(
+                f"Without {design.rows.frame.place(rows)}, a coefficient has no data, as when the "
+                "groups are a fixed factor. Such a model cannot predict a new group: use a group "
+                "term."
+            )
+
+
 def _refitted(sampled: Sampled, masks: list[Mask]) -> tuple[Floats, int]:
     """The log predictive densities of each set of rows, under the posterior without that set.
 
-    Also counts the refits that did not converge. A level that loses all its rows has its effects
-    from the prior, as a new group would.
+    Also counts the refits that did not converge.
     """
     out, failures = np.zeros(sampled.specification.design.rows.length), 0
     model = build_model(sampled.specification) if masks else None
@@ -170,15 +181,45 @@ def _refitted(sampled: Sampled, masks: list[Mask]) -> tuple[Floats, int]:
             assert model is not None
             progress.prefix = f"Refit {number + 1} of {len(masks)}. "
             other = sample_posterior(model.without(rows), sampled.draws.settings, progress)
-            out[rows], failures = _log_means(other, rows), failures + (not other.converged)
+            failures += not other.converged
+            out[rows] = _held_out(sampled, other, rows)
     return out, failures
 
 
-def _log_means(sampled: Sampled, chosen: Mask) -> Floats:
-    predictors, rows = Predictors.of_fitted(sampled), np.flatnonzero(chosen)
-    pointwise = Pointwise(sampled.specification.family, sampled.specification.response)
-    blocks = (rows[block] for block in predictors.blocks() if block.start < rows.size)
-    with np.errstate(all="ignore"):
-        return np.concatenate(
-            [log_mean(pointwise.at(own, predictors.at(own))[0]) for own in blocks]
-        )
+def _held_out(whole: Sampled, other: Sampled, chosen: Mask) -> Floats:
+    """A level that has lost all its rows is a new group, whose effects are integrated out."""
+    design, family, response, *_ = specification = other.specification
+    fresh = np.zeros((design.group_width, chosen.size), bool)
+    for group, codes in zip(specification.products.layout.groups, design.rows.codes, strict=True):
+        empty = np.bincount(codes, ~chosen) == 0
+        fresh[group.columns] = empty[codes]
+        other.draws.effects[group.effects][np.tile(empty, group.width)] = 0.0
+    predictors, before, rows = (
+        Predictors.of_fitted(other),
+        Predictors.of_fitted(whole),
+        np.flatnonzero(chosen),
+    )
+    pointwise, out = Pointwise(family, response, order=3), np.empty(rows.size)
+    blocks = [block for block in predictors.blocks() if block.start < rows.size]
+
+    def work(number: int) -> None:
+        given = predictors.at(own := rows[blocks[number]])
+        if fresh[:, own].any():
+            variance, near = predictors.between(own, fresh[:, own]), before.at(own).eta.mean(1)
+            out[blocks[number]] = log_mean(fresh_densities(pointwise, own, given, variance, near))
+        else:
+            out[blocks[number]] = log_mean(pointwise.at(own, given)[0])
+
+    each_of("Predicting", work, len(blocks))
+    return out
+
+
+def _fitted_densities(sampled: Sampled) -> Floats:
+    predictors, (_, family, response, *_) = Predictors.of_fitted(sampled), sampled.specification
+    pointwise, out = Pointwise(family, response), np.empty(response.values.size)
+
+    def work(block: slice) -> None:
+        out[block] = log_mean(pointwise.at(block, predictors.at(block))[0])
+
+    predictors.each_block("Predicting", work)
+    return out

@@ -69,5 +69,14 @@ def scale_names(design: Design, family: Family, predictor: str) -> dict[int, str
 
 
 def parameter_name(family: Family, term: str) -> str:
-    """A predictor that shares its name with a parameter of the family is back-quoted."""
-    return f"`{term}`" if term in (family.scale_name, "nu" * ("nu" in family.predictors)) else term
+    """A predictor that shares its name with a parameter or a class of priors is back-quoted."""
+    taken = [
+        family.scale_name,
+        *family.predictors[2:],
+        "coef",
+        "sd",
+        "cor",
+        "threshold",
+        "dispersion",
+    ]
+    return f"`{term}`" if term in taken else term
