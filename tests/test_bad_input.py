@@ -58,7 +58,7 @@ def test_bad_data(sleep, formula, change, message):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"method": "OLS"}, "Use 'REML' or 'ML'"),
+        ({"method": "OLS"}, "Use 'REML', 'ML' or"),
         ({"family": "normal"}, "'gaussian'"),
         ({"link": "probit"}, "'identity'"),
         ({"weights": np.ones(180)}, "column's name"),

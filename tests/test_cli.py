@@ -68,7 +68,7 @@ def test_an_input_is_never_overwritten(sleep, tmp_path):
     [
         (["fit", "sleepstdy", FORMULA], "Did you mean 'sleepstudy'"),
         (["fit", "sleepstudy", "Reaction ~ (Days | Subject"], "never closed"),
-        (["fit", "sleepstudy", FORMULA, "--levels", "Days"], "dose=low"),
+        (["fit", "sleepstudy", FORMULA, "--levels", "Days"], "name=a,b"),
         (["predict", __file__, "sleepstudy"], "not a model that ranef saved"),
     ],
 )

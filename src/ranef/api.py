@@ -1,9 +1,10 @@
 """The package's verbs."""
 
+import math
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, Literal
 
 import pandas as pd
@@ -11,13 +12,16 @@ import pandas as pd
 from ranef.design.checks import check_design
 from ranef.design.design import Design, build_design, read_frame
 from ranef.design.groups import Levels
-from ranef.errors import RanefError, require_choice, warn
+from ranef.errors import RanefError, require_choice, warn, whole
 from ranef.families import find_family
 from ranef.families.family import Family, Response
 from ranef.formula.terms import read_formula
 from ranef.inference.bayes.compare import predictive_table
 from ranef.inference.bayes.validation import CrossValidation
 from ranef.inference.compare import check_same_data, comparison_table
+from ranef.inference.refits.bootstrap import FEWEST_RESAMPLES, MAX_RESAMPLES
+from ranef.inference.refits.power import power_table
+from ranef.inference.wald import SATTERTHWAITE
 from ranef.likelihood.fitting import METHODS, choose_method, fit_model, restore_model
 from ranef.posterior.draws import Sampled, Settings
 from ranef.posterior.model import build_model, specify
@@ -48,6 +52,7 @@ def fit(
     quadrature: int | Literal["auto"] = "auto",
     dispersion: str | None = None,
     zero_inflation: str | None = None,
+    residual: str | None = None,
     levels: Mapping[str, Sequence[object]] | None = None,
 ) -> Fit:
     """Fit a mixed model by likelihood.
@@ -60,14 +65,16 @@ def fit(
     link: the family's usual one, or logit, probit, cloglog, log, identity or inverse.
     weights: a column's name. Gaussian: precisions, so a row's variance is sigma^2 / weight.
         Binomial proportions: trials. Otherwise they multiply each row's log-likelihood.
-    method: "REML" (the default for linear models) or "ML".
+    method: "REML" (the default for linear models), "ML", or "ANOVA" for expected mean squares.
     quadrature: the number of adaptive Gauss-Hermite points; 1 is the Laplace approximation.
         "auto" is Laplace unless that is measurably off and quadrature is possible.
     dispersion: a one-sided formula for log(sigma) or log(shape), such as "~ Sex".
     zero_inflation: a one-sided formula for the logit of an extra zero, such as "~ 1".
+    residual: how a subject's residuals correlate: "ar1(time | id)", "cs(time | id)" or
+        "us(time | id)".
     levels: the order of a column's levels, baseline first: {"dose": ["low", "high"]}.
     """
-    sides = _sides(dispersion, zero_inflation)
+    sides = _options(dispersion=dispersion, zero_inflation=zero_inflation, residual=residual)
     chosen = find_family(family, link, sides)
     method, points = choose_method(chosen, method), _points(quadrature)
     with reporting_memory():
@@ -97,7 +104,8 @@ def sample(
 ) -> Posterior:
     """Draw from a mixed model's posterior.
 
-    The first arguments are those of `fit`. There is a student family too, and no cox.
+    The first arguments are those of `fit`. There is a student family too, but no cox family and no
+    residual structure.
 
     priors: by a parameter's name or class, as in {"Days": "normal(0, 5)", "sd": "exponential(1)"}.
         The others get defaults that follow the data's scale, and the summary prints them all.
@@ -107,7 +115,7 @@ def sample(
     warmup: the moves in which each NUTS chain adapts; 200 by default.
     seed: fixes the draws, whatever the number of threads.
     """
-    sides = _sides(dispersion, zero_inflation)
+    sides = _options(dispersion=dispersion, zero_inflation=zero_inflation)
     chosen, stated = find_family(family, link, sides), read_priors(priors)
     if chosen.free_baseline:
         raise RanefError(
@@ -116,10 +124,10 @@ def sample(
         )
     require_choice("prior_only", prior_only, [True, False])
     settings = Settings(
-        _whole("chains", chains, 1, MAX_CHAINS),
-        _whole("draws", draws, 1, MAX_DRAWS),
-        None if warmup is None else _whole("warmup", warmup, 0, MAX_DRAWS),
-        secrets.randbelow(10**9) if seed is None else _whole("seed", seed, 0, 2**128),
+        whole("chains", chains, 1, MAX_CHAINS),
+        whole("draws", draws, 1, MAX_DRAWS),
+        None if warmup is None else whole("warmup", warmup, 0, MAX_DRAWS),
+        secrets.randbelow(10**9) if seed is None else whole("seed", seed, 0),
     )
     with reporting_memory(), Progress("Starting") as progress, one_blas_thread():
         design, response = _observe(formula, sides, data, chosen, weights, levels)
@@ -134,12 +142,15 @@ def sample(
     return posterior
 
 
-def compare(*models: Fit | Posterior | CrossValidation) -> pd.DataFrame:
+def compare(
+    *models: Fit | Posterior | CrossValidation, bootstrap: int = 0, seed: int = 0
+) -> pd.DataFrame:
     """One row for each model, in order. They must share their rows and response.
 
     Fits get AIC, BIC and a likelihood-ratio test against the row above. They are refitted, with a
     warning, where REML or unequal quadratures would make the likelihoods differ in kind. A test is
-    missing unless one of its two models is a special case of the other.
+    missing unless one of its two models is a special case of the other. `bootstrap` adds a p-value
+    from that many responses simulated under the smaller.
 
     Posteriors, or results of their `loo` or `kfold`, get elpd, its difference from the best with
     that difference's standard error, stacking weights and a verdict.
@@ -153,12 +164,51 @@ def compare(*models: Fit | Posterior | CrossValidation) -> pd.DataFrame:
         )
     with reporting_memory():
         if fits:
-            return comparison_table(fits)
+            return comparison_table(
+                fits, whole("bootstrap", bootstrap, 0, MAX_RESAMPLES), whole("seed", seed, 0)
+            )
+        require_choice("For posteriors, bootstrap", bootstrap, [0])
         first, *later = (own._observed for own in others)
         for number, other in enumerate(later, 2):
             check_same_data(first, other, number)
         return predictive_table(
             [own.loo() if isinstance(own, Posterior) else own for own in others]
+        )
+
+
+def power(
+    fit: Fit,
+    term: str,
+    groups: int | Sequence[int] | None = None,
+    effects: float | Sequence[float] | None = None,
+    *,
+    group: str | None = None,
+    simulations: int = 500,
+    alpha: float = 0.05,
+    df: str = SATTERTHWAITE,
+    seed: int = 0,
+) -> pd.DataFrame:
+    """The share of simulated studies in which a fixed term's test rejects, with its own interval.
+
+    The fit is taken as the truth, and its rows as the plan of the study.
+
+    term: a coefficient's name, or a term's for its type 3 test.
+    groups: numbers of groups to try. The fitted groups' rows are used in turn, with fresh effects.
+    effects: values to try for the coefficient, on the link's scale.
+    group: the grouping whose number varies, if the model has several.
+    """
+    if not isinstance(fit, Fit):
+        raise RanefError("power takes a fit from ranef.fit, and then the term to test.")
+    counts = None if groups is None else [whole("groups", own, 2, 10**7) for own in _listed(groups)]
+    sizes = None if effects is None else _listed(effects)
+    if not all(isinstance(own, Real) and math.isfinite(own) for own in sizes or ()):
+        raise RanefError(f"effects cannot be {effects!r}. Use numbers, such as [0.2, 0.5].")
+    if not (isinstance(alpha, Real) and 0 < alpha < 1):
+        raise RanefError(f"alpha cannot be {alpha!r}. Use a share between 0 and 1, such as 0.05.")
+    count = whole("simulations", simulations, FEWEST_RESAMPLES, MAX_RESAMPLES)
+    with reporting_memory():
+        return power_table(
+            fit._fitted, term, counts, sizes, group, count, alpha, df, whole("seed", seed, 0)
         )
 
 
@@ -212,8 +262,13 @@ def load(path: Location) -> Fit | Posterior:
     raise damaged(path)
 
 
-def _sides(dispersion: str | None, zero_inflation: str | None) -> dict[str, str]:
-    options = {"dispersion": dispersion, "zero_inflation": zero_inflation}
+def _listed(values: Any) -> list[Any]:
+    return (
+        list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [values]
+    )
+
+
+def _options(**options: str | None) -> dict[str, str]:
     return {name: text for name, text in options.items() if text is not None}
 
 
@@ -231,13 +286,6 @@ def _observe(
     response = family.response(design)
     check_design(design)
     return design, response
-
-
-def _whole(name: str, value: object, least: int, most: int) -> int:
-    if isinstance(value, Integral) and not isinstance(value, bool) and least <= int(value) <= most:
-        return int(value)
-    span = f"from {least} to {most:,}" if most < 2**64 else f"{least} or more"
-    raise RanefError(f"{name} cannot be {value!r}. Use a whole number, {span}.")
 
 
 def _points(quadrature: object) -> int | None:

@@ -4,6 +4,7 @@ import difflib
 import inspect
 import warnings
 from collections.abc import Collection, Iterable, Sequence
+from numbers import Integral
 
 
 class RanefError(Exception):
@@ -56,3 +57,11 @@ def require_choice(argument: str, value: object, choices: Collection[object]) ->
     if not any(type(value) is type(choice) and value == choice for choice in choices):
         valid = listing(list(choices), most=len(choices), last="or")
         raise RanefError(f"{argument} cannot be {value!r}. Use {valid}.")
+
+
+def whole(name: str, value: object, least: int, most: int = 2**128) -> int:
+    """Refuse an option that is not a whole number in this range."""
+    if isinstance(value, Integral) and not isinstance(value, bool) and least <= int(value) <= most:
+        return int(value)
+    span = f"from {least} to {most:,}" if most < 2**64 else f"{least} or more"
+    raise RanefError(f"{name} cannot be {value!r}. Use a whole number, {span}.")

@@ -176,3 +176,14 @@ def inverse_cholesky(matrix: Floats) -> Floats:
         for b in range(0 if failed else a + 1, size):
             out[a, b] = np.nan if failed else 0.0
     return out
+
+
+@helper
+def solve_small(matrix: Floats, right: Floats) -> Floats:
+    """For the first items of a vector. All NaN if the matrix is not positive definite."""
+    unroot, out = inverse_cholesky(matrix), np.zeros(len(matrix))
+    for a in range(len(matrix)):
+        along = dot(unroot[a], right)
+        for b in range(len(matrix)):
+            out[b] += unroot[a, b] * along
+    return out

@@ -123,6 +123,19 @@ def quadratic_forms(incidence: Incidence, entries: Floats) -> Floats:
 
 
 @kernel
+def times_blocks(incidence: Incidence, entries: Floats) -> Floats:
+    """Each row's z times the block of a symmetric A that its levels pick, in the shape of z."""
+    z, cells, out = incidence.z, incidence.cells, np.zeros(incidence.z.shape)
+    for item in range(len(incidence.products)):
+        a, b, pair, first, step, _ = incidence.products[item]
+        for row in range(z.shape[1]):
+            entry = entries[np.uint64(first + step * cells[pair, row])]
+            out[a, row] += entry * z[b, row]
+            out[b, row] += entry * z[a, row] * (a != b)
+    return out
+
+
+@kernel
 def weighted_totals(incidence: Incidence, weights: Floats, columns: Floats) -> Floats:
     """Z' diag(weights) columns', shape (q, len(columns))."""
     out, scaled = np.empty((incidence.size, len(columns))), np.empty(weights.size)

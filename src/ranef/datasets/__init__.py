@@ -47,6 +47,10 @@ _DESCRIPTIONS = {
         "Reaction times of 18 subjects over ten days of a sleep restriction study. Belenky and "
         "others (2003), Journal of Sleep Research 12, 1-12; as distributed with the R package lme4."
     ),
+    "trial": (
+        "Simulated: symptom scores of 120 patients in three arms, at weeks 2, 4, 8 and 12. By week "
+        "12 the low dose lowers the score by 2 and the high by 4. Patients who do badly drop out."
+    ),
     "wine": (
         "The bitterness of eight bottles of wine, rated from 1 to 5 by nine judges. Randall "
         "(1989), Biometrical Journal 31, 781-793; as distributed with the R package ordinal."

@@ -12,6 +12,7 @@ from ranef.design.columns import Columns, code_terms
 from ranef.design.encoder import Encoder, Variables
 from ranef.design.frame import Frame
 from ranef.design.groups import Crossing, Grouping, Levels, by_grouping, cross
+from ranef.design.series import Series, read_series
 from ranef.errors import DataError, RanefError
 from ranef.formula.syntax import Name, Place
 from ranef.formula.terms import Formula
@@ -70,6 +71,12 @@ class Design:
         if not self.formula.strata:
             return None
         return Levels.learn(self.formula.strata, self.encoder.evaluator(self.rows.frame))
+
+    @cached_property
+    def series(self) -> Series | None:
+        if (residual := self.formula.residual) is None:
+            return None
+        return read_series(residual, self.encoder.evaluator(self.rows.frame), self.groupings)
 
     @cached_property
     def crossings(self) -> dict[tuple[int, int], Crossing]:

@@ -34,7 +34,7 @@ FAMILIES: dict[str, type[Family]] = {kind.name: kind for kind in _KINDS}
 
 
 def find_family(name: str, link: str | None, sides: Collection[str]) -> Family:
-    """`sides` names the one-sided formulas that the user gave."""
+    """`sides` names the further formulas that the user gave."""
     require_choice("family", name, FAMILIES)
     kind = FAMILIES[name]
     link = kind.links[0] if link is None else link
@@ -46,4 +46,10 @@ def find_family(name: str, link: str | None, sides: Collection[str]) -> Family:
         if not kind.counts:
             raise RanefError(f"Extra zeros need the poisson or negbinomial family, not {name}.")
         kind = with_extra_zeros(kind)
-    return kind(LINKS[link])
+    family = kind(LINKS[link])
+    if "residual" in sides and not family.linear:
+        raise RanefError(
+            "A residual structure needs the gaussian family with the identity link. For repeated "
+            "measures of other outcomes, use a group term such as (time | subject)."
+        )
+    return family

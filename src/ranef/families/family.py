@@ -60,6 +60,13 @@ class Response(NamedTuple):
     """The numbers that stand for ordered categories: their own, or else 1, 2 and so on."""
     times: Times | None = None
 
+    def take(self, rows: Integers) -> "Response":
+        weights, sizes = (None if own is None else own[rows] for own in (self.weights, self.sizes))
+        if (times := self.times) is not None:
+            entry = None if times.entry is None else times.entry[rows]
+            times = Times(entry, times.lower[rows], times.upper[rows])
+        return self._replace(values=self.values[rows], weights=weights, sizes=sizes, times=times)
+
     @property
     def lifetimes(self) -> Times:
         """`times`, for a survival family."""

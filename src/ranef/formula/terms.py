@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import chain
 
+from ranef.errors import FormulaError
 from ranef.formula.parser import parse, parse_side
 from ranef.formula.syntax import Call, Chain, Constant, Name, Node, Parenthesised, Signed
 
@@ -38,6 +39,20 @@ class Side:
 
 
 @dataclass(frozen=True)
+class Residual:
+    """kind(time | subject): how a subject's residuals correlate."""
+
+    text: str
+    kind: str
+    time: Node | None
+    subject: Term
+
+    def columns(self) -> list[str]:
+        nodes = self.subject if self.time is None else (self.time, *self.subject)
+        return [name for node in nodes for name in node.columns()]
+
+
+@dataclass(frozen=True)
 class Formula:
     text: str
     response: Node
@@ -46,11 +61,19 @@ class Formula:
     group_terms: tuple[GroupTerm, ...]
     sides: dict[str, Side]
     strata: Term
+    residual: Residual | None
+
+    @property
+    def options(self) -> dict[str, str]:
+        """The further formulas, as `read_formula` takes them."""
+        texts = {name: side.text for name, side in self.sides.items()}
+        return texts if self.residual is None else texts | {"residual": self.residual.text}
 
     def columns(self, weights: str | None) -> list[str]:
         """Every column that a fit reads."""
         predictors = self.predictor_columns(True, True, self.sides)
         extra = [] if weights is None else [weights]
+        extra += [] if self.residual is None else self.residual.columns()
         names = [*self.response.columns(), *predictors, *self.strata_columns(), *extra]
         return list(dict.fromkeys(names))
 
@@ -78,13 +101,16 @@ class Formula:
 
     def label_columns(self) -> set[str]:
         """The columns that serve only to name groups."""
-        ids = {n.name for bar in self.group_terms for n in bar.group if isinstance(n, Name)}
-        computed = (n for bar in self.group_terms for n in bar.group if not isinstance(n, Name))
+        nodes = [node for bar in self.group_terms for node in bar.group]
+        nodes += self.residual.subject if self.residual else ()
+        ids = {node.name for node in nodes if isinstance(node, Name)}
+        computed = [node for node in nodes if not isinstance(node, Name)]
+        computed += [self.residual.time] if self.residual and self.residual.time else []
         others = chain(*(node.columns() for node in (self.response, *computed)))
         return ids.difference(self.predictor_columns(True, False, self.sides), others)
 
 
-def read_formula(text: str, sides: Mapping[str, str] | None = None) -> Formula:
+def read_formula(text: str, options: Mapping[str, str] | None = None) -> Formula:
     response, right = parse(text)
     expander = _Expander()
     expansion = expander.expand(right)
@@ -96,12 +122,14 @@ def read_formula(text: str, sides: Mapping[str, str] | None = None) -> Formula:
     bars = [term for bar in dict.fromkeys(expansion.bars) for term in _group_terms(bar)]
     if len(bars) > MAX_GROUP_TERMS:
         raise right.place.error(f"The formula has more than {MAX_GROUP_TERMS} group terms.")
-    others = {option: _read_side(option, own) for option, own in (sides or {}).items()}
+    options = options or {}
+    others = {name: _read_side(name, own) for name, own in options.items() if name != "residual"}
+    residual = _read_residual(options["residual"]) if "residual" in options else None
     offsets = tuple(dict.fromkeys(expansion.offsets))
     calls = filter(is_strata, chain(*fixed))
     strata = tuple(dict.fromkeys(node for call in calls for node in call.children))
     fixed = tuple(term for term in fixed if len(term) != 1 or not is_strata(term[0]))
-    return Formula(text, response, fixed, offsets, tuple(bars), others, strata)
+    return Formula(text, response, fixed, offsets, tuple(bars), others, strata, residual)
 
 
 def is_strata(node: Node) -> bool:
@@ -116,6 +144,25 @@ def _read_side(option: str, text: str) -> Side:
     if not (terms := expander.ordered(expansion)):
         raise node.place.error(f"{option} needs a term. Write ~ 1 for a constant.")
     return Side(text, terms)
+
+
+def _read_residual(text: str) -> Residual:
+    usage = "Write ar1(time | subject), cs(time | subject) or us(time | subject)."
+    if not isinstance(text, str):
+        raise FormulaError(f"residual must be text. {usage}")
+    match node := parse_side("residual", text):
+        case Call(
+            function="ar1" | "cs" | "us", arguments=[Chain(rest=[("|", ids)]) as bar], keywords=()
+        ):
+            left, right = _Expander(), _Expander()
+            times = [term for term in left.ordered(left.expand(bar.first).plain(bar.first)) if term]
+            subject = right.ordered(right.expand(ids).plain(ids))[1:]
+            if len(subject) != 1 or sum(map(len, times)) not in (1, node.function != "cs"):
+                raise bar.place.error(
+                    f"This needs one time, and one subject such as id or site:id. {usage}"
+                )
+            return Residual(text, node.function, times[0][0] if times else None, subject[0])
+    raise node.place.error(f"This is not a residual structure. {usage}")
 
 
 def _group_terms(bar: Chain) -> Iterator[GroupTerm]:

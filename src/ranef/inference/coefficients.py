@@ -6,13 +6,13 @@ from typing import Literal, NamedTuple
 import numpy as np
 import pandas as pd
 from pandas.api.internals import create_dataframe_from_blocks
-from scipy import special
 
 from ranef.errors import RanefError, require_choice
 from ranef.families.family import Observed
 from ranef.families.lifetime import Lifetime
 from ranef.families.names import coefficient_names
 from ranef.inference.intervals import half_width
+from ranef.inference.wald import SATTERTHWAITE, Wald, two_sided
 from ranef.likelihood.estimate import Fitted
 from ranef.runtime.arrays import Floats, Mask
 
@@ -31,6 +31,8 @@ class Shown(NamedTuple):
     values: Floats
     root: Floats
     infinite: Mask
+    kept: Mask
+    """Which of the predictor's columns these are."""
 
 
 def shown(fitted: Fitted) -> list[Shown]:
@@ -41,7 +43,7 @@ def shown(fitted: Fitted) -> list[Shown]:
         kept = own.basis.kept.copy()
         if predictor == "mean" and (ordinal or family.free_baseline):
             kept[0] = False  # the thresholds or the baseline have taken over the intercept
-        found = own.values[kept], own.root[kept], own.infinite[kept]
+        found = own.values[kept], own.root[kept], own.infinite[kept], kept
         parts.append(Shown(predictor, list(compress(all_names, kept)), *found))
     return parts
 
@@ -64,11 +66,26 @@ def scale_name(model: Observed, scale: Scale) -> str | None:
     return (names | {"hazard_ratio": "hazard ratios"}).get(scale)
 
 
-def coefficient_table(fitted: Fitted, level: float, scale: Scale = "link") -> pd.DataFrame:
+def shown_on(fitted: Fitted, scale: Scale) -> list[Shown]:
+    """Ratios are still logarithms here."""
     parts = shown(fitted)
     if scale != "link" and scale_name(fitted, scale) and scale.startswith("hazard"):
-        parts = [_log_hazards(fitted, parts[0])]
-    numbers = np.concatenate([_tests(fitted, part, level) for part in parts], axis=1)
+        return [_log_hazards(fitted, parts[0])]
+    return parts
+
+
+def coefficient_table(
+    fitted: Fitted,
+    level: float,
+    scale: Scale = "link",
+    df: str = SATTERTHWAITE,
+    revised: dict[str, Floats] | None = None,
+) -> pd.DataFrame:
+    """`revised` has columns that replace Wald's, on the scale of the link."""
+    parts, wald = shown_on(fitted, scale), Wald(fitted, df)
+    numbers = np.concatenate([_tests(wald, part, level) for part in parts], axis=1)
+    for name, values in (revised or {}).items():
+        numbers[list(COLUMNS).index(name) - 1] = values
     if scale.endswith("ratio"):
         with np.errstate(over="ignore"):
             numbers[[0, 5, 6]] = np.exp(numbers[[0, 5, 6]])
@@ -92,19 +109,14 @@ def _log_hazards(fitted: Fitted, part: Shown) -> Shown:
     return part._replace(values=-shape * part.values, root=-shape * root)
 
 
-def _tests(fitted: Fitted, part: Shown, level: float) -> Floats:
+def _tests(wald: Wald, part: Shown, level: float) -> Floats:
     """An infinite coefficient has no Wald test."""
-    degrees, beta = fitted.estimate.df, part.values
-    variance = np.square(part.root).sum(1)
-    variance[part.infinite] = np.nan
-    std_error, df = np.sqrt(variance), np.full(beta.size, np.inf)
-    statistic = beta / std_error
-    if degrees is not None and part.predictor == "mean":
-        df = degrees(variance, part.root.T)
-        margin, tail = half_width(std_error, level, df), special.stdtr(df, -np.abs(statistic))
-    else:
-        margin, tail = half_width(std_error, level), special.ndtr(-np.abs(statistic))
-    return np.array([beta, std_error, statistic, df, 2 * tail, beta - margin, beta + margin])
+    beta, (std_error, df) = part.values, wald.errors(part.root.T, part.predictor == "mean")
+    std_error[part.infinite] = np.nan
+    statistic, margin = beta / std_error, half_width(std_error, level, df)
+    return np.array(
+        [beta, std_error, statistic, df, two_sided(statistic, df), beta - margin, beta + margin]
+    )
 
 
 def covariance_table(fitted: Fitted) -> pd.DataFrame:

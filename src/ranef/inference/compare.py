@@ -16,6 +16,7 @@ from ranef.design.groups import Grouping, cross
 from ranef.errors import DataError, warn
 from ranef.families.family import Observed
 from ranef.inference.predictor import SIDES
+from ranef.inference.refits.bootstrap import likelihood_ratio_p
 from ranef.likelihood.estimate import Fitted
 from ranef.likelihood.fitting import fit_model
 from ranef.likelihood.generalized.fit import most_points
@@ -35,7 +36,7 @@ def criteria(fitted: Fitted) -> tuple[float, float, float]:
     return loglik, 2 * count - 2 * loglik, math.log(size) * count - 2 * loglik
 
 
-def comparison_table(models: Sequence[Fitted]) -> pd.DataFrame:
+def comparison_table(models: Sequence[Fitted], bootstrap: int = 0, seed: int = 0) -> pd.DataFrame:
     for number, other in enumerate(models[1:], 2):
         check_same_data(models[0], other, number)
     models = _same_quadrature(_same_method(models))
@@ -45,11 +46,19 @@ def comparison_table(models: Sequence[Fitted]) -> pd.DataFrame:
     ]
     tests = [(math.nan,) * 3, *(_test(*pair) for pair in pairwise(models))]
     tables = pd.DataFrame(rows, columns=COLUMNS), pd.DataFrame(tests, columns=TEST_COLUMNS)
-    return pd.concat(tables, axis=1)
+    table = pd.concat(tables, axis=1)
+    if bootstrap:
+        pairs = zip(tests[1:], map(_by_size, pairwise(models)), strict=True)
+        shares = [
+            math.nan if math.isnan(test[0]) else likelihood_ratio_p(*pair, bootstrap, seed)
+            for test, pair in pairs
+        ]
+        table["p_bootstrap"] = [math.nan, *shares]
+    return table
 
 
 def model_label(design: Design) -> str:
-    sides = (f"{name} ~ {side.text.strip(' ~')}" for name, side in design.formula.sides.items())
+    sides = (f"{name} ~ {text.strip(' ~')}" for name, text in design.formula.options.items())
     return ", ".join([" ".join(design.formula.text.split()), *sides])
 
 
@@ -109,13 +118,14 @@ def _outcomes(model: Observed) -> Floats:
 def _same_method(models: Sequence[Fitted]) -> Sequence[Fitted]:
     """Restricted likelihoods compare only if they restrict the same columns in the same units."""
     restricted = [model.estimate.method == "REML" for model in models]
-    if not any(restricted) or (all(restricted) and all(_same_fixed(models[0], m) for m in models)):
+    others = [model.estimate.method != "ML" for model in models]
+    if not any(others) or (all(restricted) and all(_same_fixed(models[0], m) for m in models)):
         return models
     why = "have different fixed effects" if all(restricted) else "were not all fitted by REML"
-    warn(f"The REML fits were refitted by ML, because these models {why}.")
+    warn(f"The {'REML ' * any(restricted)}fits were refitted by ML, because these models {why}.")
     return [
         fit_model(model.design, model.family, model.response, "ML", None) if was else model
-        for model, was in zip(models, restricted, strict=True)
+        for model, was in zip(models, others, strict=True)
     ]
 
 
@@ -149,9 +159,14 @@ def _same_quadrature(models: Sequence[Fitted]) -> Sequence[Fitted]:
     ]
 
 
+def _by_size(pair: tuple[Fitted, Fitted]) -> tuple[Fitted, Fitted]:
+    small, large = sorted(pair, key=lambda model: model.estimate.parameter_count)
+    return small, large
+
+
 def _test(a: Fitted, b: Fitted) -> tuple[float, float, float]:
     """Missing unless the model with fewer parameters is a special case of the other."""
-    small, large = sorted((a, b), key=lambda model: model.estimate.parameter_count)
+    small, large = _by_size((a, b))
     df = large.estimate.parameter_count - small.estimate.parameter_count
     if not (df and _nested(small, large)):
         return math.nan, math.nan, math.nan
@@ -173,12 +188,25 @@ def _nested(small: Fitted, large: Fitted) -> bool:
         return False
     if a.weights_name != b.weights_name or not _fixed_within(small, large):
         return False
+    if not _series_within(a, b):
+        return False
     sides = (name for name in SIDES if name in large.family.predictors)
     for name in sides:
         own = partial(a.side_matrix, name, a.rows)  # a constant, if the smaller has no formula
         if not _within(b, own, partial(b.side_matrix, name, b.rows)):
             return False
     return all(any(_block_within(a, own, b, other) for other in _blocks(b)) for own in _blocks(a))
+
+
+def _series_within(a: Design, b: Design) -> bool:
+    """us holds ar1 and cs, for the same subjects and times."""
+    if a.series is None or b.series is None:
+        return a.series is None
+    inner, outer = a.series.residual, b.series.residual
+    same_times = inner.kind == "cs" or inner.time == outer.time
+    return (
+        outer.kind in (inner.kind, "us") and same_times and set(inner.subject) == set(outer.subject)
+    )
 
 
 class _Block(NamedTuple):

@@ -20,7 +20,7 @@ def half_width(std_error: Floats, level: float, df: Floats | None = None) -> Flo
     """Half the length of a t interval, or of a normal one if there is no df."""
     check_level(level)
     upper = (1 + level) / 2
-    if df is None:
+    if df is None or np.isinf(df).all():
         return std_error * float(special.ndtri(upper))
     if df.size <= FEW:
         return std_error * special.stdtrit(df, upper)

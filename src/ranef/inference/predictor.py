@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ranef.algebra.layout import Pair
+from ranef.algebra.series import Unstructured
 from ranef.algebra.system import solve
 from ranef.design.design import Design, Rows
 from ranef.design.groups import cross
@@ -61,7 +62,12 @@ def given_at(fitted: Fitted, rows: Rows, own: bool, sides: Collection[str] = SID
             found[name] = coefficients.values @ design.side_matrix(
                 name, rows, slice(0, rows.length)
             )
-    return given._replace(**found)
+    given = given._replace(**found)
+    if design.series and isinstance(estimate.correlation, Unstructured) and "dispersion" in sides:
+        visits = design.series.visit_codes(design.encoder.evaluator(rows.frame))
+        logs = np.log(estimate.correlation.matrix.diagonal()) / 2
+        return given._replace(dispersion=given.dispersion + logs[visits])
+    return given
 
 
 def fitted_given(fitted: Fitted, own: bool) -> Given:

@@ -92,7 +92,9 @@ def over_rows(
     varies = own or (average and request.observation)  # that comes from some group, drawn afresh
     sides = [name for name in request.sides if name in estimate.coefficients]
     rows, sizes = requested_rows(fitted, new, request)
-    given = given_at(fitted, rows, own, sides)._replace(sizes=1.0 if sizes is None else sizes)
+    given = given_at(fitted, rows, own, request.sides)._replace(
+        sizes=1.0 if sizes is None else sizes
+    )
 
     numbers = 8.0 * width * rows.frame.used.size
     require_memory(numbers, f"{width:,} values for each row", "Ask for fewer rows or times.")

@@ -44,7 +44,9 @@ def request_for(model: Observed, kind: str, groups: Groups) -> Request:
     sides += ["dispersion"] * (
         observation or (kind in ("mean", "median") and response.times is not None)
     )
-    return Request(groups, sides, response.size_columns if observation else (), observation)
+    more, residual = list(response.size_columns), model.design.formula.residual
+    more += residual.time.columns() if residual and residual.time and residual.kind == "us" else ()
+    return Request(groups, sides, more * observation, observation)
 
 
 def requested_rows(model: Observed, new: Any, request: Request) -> tuple[Rows, Floats | None]:

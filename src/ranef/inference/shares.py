@@ -4,10 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ranef.design.design import Design
+from ranef.errors import RanefError
 from ranef.families.family import Observed
 from ranef.inference.mixtures import averaged
 from ranef.inference.predictor import fitted_given, group_variance
 from ranef.likelihood.estimate import Fitted
+from ranef.runtime.arrays import Floats
 
 
 class Shares(NamedTuple):
@@ -36,3 +39,25 @@ def variance_shares(fitted: Fitted) -> Shares:
         residual = family.latent_variance(given._replace(eta=np.full_like(given.eta, middle)))
     spread = np.nan if estimate.coefficients["mean"].infinite.any() else float(fixed.var(ddof=1))
     return Shares(spread, float(between.mean()), float(residual.mean()))
+
+
+def level_variances(design: Design, covariance: Floats) -> Floats:
+    """The mean of z'Gz over the rows, for each grouping, on the last axis. G may be a stack."""
+    z = design.group_matrix(design.rows, slice(0, design.rows.length))
+    parts = (covariance * (z @ z.T / design.rows.length)).sum(-1)
+    return (
+        np.add.reduceat(parts, [span.start for span in design.group_spans], -1) if z.size else parts
+    )
+
+
+def icc_parts(design: Design, shares: Floats) -> tuple[list[str], Floats]:
+    """Each grouping's share, and with several their sum. The last axis ends with the residual."""
+    if not design.groupings:
+        raise RanefError("The model has no group terms, so it has no ICC by level.")
+    labels, parts = (
+        [own.name for own in design.groupings],
+        shares[..., :-1] / shares.sum(-1, keepdims=True),
+    )
+    if len(labels) == 1:
+        return labels, parts
+    return [*labels, "All groups"], np.concatenate([parts, parts.sum(-1, keepdims=True)], -1)

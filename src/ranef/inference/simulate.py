@@ -6,13 +6,15 @@ from numbers import Integral
 import numpy as np
 
 from ranef.errors import RanefError
-from ranef.families.family import Observed
+from ranef.families.family import Given, Observed
 from ranef.families.responses import is_pair
 from ranef.inference.predictor import fitted_given
 from ranef.likelihood.estimate import Fitted
 from ranef.runtime.arrays import Floats
 from ranef.runtime.memory import require_memory
 from ranef.runtime.progress import Progress
+
+BATCH_NUMBERS = 2**17
 
 
 def simulate(fitted: Fitted, count: int, random: np.random.Generator, conditional: bool) -> Floats:
@@ -38,23 +40,46 @@ def as_responses(model: Observed, values: Floats) -> Floats:
     return model.design.rows.frame.spread(values)
 
 
+class Simulator:
+    """Responses for the fitted rows, on the mean's scale: shape (count, n)."""
+
+    def __init__(self, fitted: Fitted, conditional: bool = False) -> None:
+        design, self._family, _, self._estimate = fitted
+        rows, self._given, self._conditional = (
+            design.rows,
+            fitted_given(fitted, conditional),
+            conditional,
+        )
+        self._spherical = self._estimate.root.T @ design.group_matrix(rows, slice(0, rows.length))
+        pairs = zip(self._estimate.layout.groups, rows.codes, strict=True)
+        self._effects = [own for group, codes in pairs for own in group.effects_of(codes)]
+        self.batch = min(max(BATCH_NUMBERS // rows.length, 1), 250)
+
+    def given(self, random: np.random.Generator, count: int) -> Given:
+        eta = np.tile(self._given.eta, (count, 1))
+        if not self._conditional:
+            units = random.standard_normal((count, self._estimate.layout.size))
+            for z, effects in zip(self._spherical, self._effects, strict=True):
+                eta += z * units.take(effects, 1)
+        return self._given._replace(eta=eta)
+
+    def draw(self, random: np.random.Generator, count: int) -> Floats:
+        family, given, correlation = (
+            self._family,
+            self.given(random, count),
+            self._estimate.correlation,
+        )
+        if correlation is None:
+            return family.to_mean_scale(family.draw(random, given), given)
+        noise = correlation.colour(random.standard_normal(given.eta.shape)) / correlation.sds()
+        return given.eta + noise * np.sqrt(family.variance(given))
+
+
 def draws(
     fitted: Fitted, count: int, random: np.random.Generator, conditional: bool
 ) -> Iterator[Floats]:
-    """Responses for the fitted rows, on the mean's scale."""
-    design, family, _, estimate = fitted
-    rows, layout, given = design.rows, estimate.layout, fitted_given(fitted, conditional)
-    spherical = estimate.root.T @ design.group_matrix(rows, slice(0, rows.length))
-    pairs = zip(layout.groups, rows.codes, strict=True)
-    effects = np.vstack([np.empty((0, rows.length), np.intp), *(g.effects_of(c) for g, c in pairs)])
-    with Progress("Simulating") as progress:
-        for _ in range(count):
-            progress.step()
-            fresh = (
-                0.0
-                if conditional
-                else (spherical * random.normal(size=layout.size)[effects]).sum(0)
-            )
-            yield family.to_mean_scale(
-                family.draw(random, given._replace(eta=given.eta + fresh)), given
-            )
+    simulator = Simulator(fitted, conditional)
+    with Progress("Simulating", count) as progress:
+        for start in range(0, count, simulator.batch):
+            progress.step(simulator.batch)
+            yield from simulator.draw(random, min(simulator.batch, count - start))

@@ -1,26 +1,19 @@
 """What a likelihood fit hands on to tables, tests and predictions, in the user's units."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
 from ranef.algebra.basis import Basis
 from ranef.algebra.layout import Layout
 from ranef.algebra.pattern import Pattern
+from ranef.algebra.series import Correlation
 from ranef.design.design import Design
 from ranef.families.family import Family, Response
+from ranef.families.names import level_columns
+from ranef.likelihood.linear.satterthwaite import Satterthwaite
 from ranef.runtime.arrays import Floats, Mask
-
-
-class DegreesOfFreedom(Protocol):
-    def __call__(
-        self,
-        variance: Floats,
-        whitened: Floats,
-        unseen: Floats | None = None,
-        noise: Floats | None = None,
-    ) -> Floats: ...
 
 
 class Optimum(NamedTuple):
@@ -33,7 +26,7 @@ class Optimum(NamedTuple):
     covariance: Floats
     converged: bool
     coefficients: Floats = np.empty(0)
-    """Those that the search moved, one predictor after another."""
+    """Those that the search moved, one predictor after another, and then R's point."""
     errors: Floats = np.empty((0, 0))
     """Outside linear models: E, such that E E' is the covariance of the estimates of
     `covariance`, row by row, and of `coefficients`."""
@@ -79,7 +72,7 @@ class Estimate:
     coefficients: dict[str, Coefficients]
     """Under "mean", and any of "dispersion", "zero_inflation" and "thresholds". In a linear model
     the dispersion's root has further columns, for errors that are independent of xi."""
-    df: DegreesOfFreedom | None
+    df: Satterthwaite | None
     """None where tests are z tests."""
 
     layout: Layout
@@ -96,6 +89,10 @@ class Estimate:
     """M's entries in `layout`."""
     tangled: list[str]
     """The groupings whose variances the design cannot tell apart."""
+    correlation: Correlation | None = None
+    """The residuals' R."""
+    by_moments: Floats | None = None
+    """The ANOVA method's variances, before any negative one was set to zero."""
 
     @property
     def beta(self) -> Floats:
@@ -124,12 +121,16 @@ def covariance_in(basis: Floats, optimum: Optimum) -> Floats:
     return np.asarray(change @ optimum.covariance @ change.T)
 
 
+def baseline_columns(design: Design) -> slice:
+    """The dispersion's coefficient, if any, where covariates are zero and factors at baseline."""
+    levels = level_columns(design.sides.get("dispersion"))[:1]
+    return slice(levels.start, levels.stop)
+
+
 def baseline_scale(design: Design, dispersion: Floats) -> float:
-    """sigma or shape where the dispersion's covariates are zero and its factors at baseline."""
-    terms = design.sides["dispersion"].terms if "dispersion" in design.sides else ()
-    starts = [term.start for term in terms if all(part.levels for part in term.parts)]
+    """sigma or shape there."""
     with np.errstate(over="ignore"):
-        return float(np.exp(dispersion[min(starts, default=0)])) if starts or not terms else 1.0
+        return float(np.exp(dispersion[baseline_columns(design)].sum()))
 
 
 def user_directions(to_user: Floats, directions: Floats) -> Floats:

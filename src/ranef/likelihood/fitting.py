@@ -10,7 +10,7 @@ from ranef.likelihood.estimate import Fitted, Optimum
 from ranef.likelihood.generalized.fit import fit_generalized, restore_generalized
 from ranef.likelihood.linear.fit import fit_linear, restore_linear
 
-METHODS = ("REML", "ML")
+METHODS = ("REML", "ML", "ANOVA")
 
 
 def choose_method(family: Family, method: str | None) -> str:
@@ -19,8 +19,10 @@ def choose_method(family: Family, method: str | None) -> str:
     if method is None:
         return "REML" if family.linear else "ML"
     require_choice("method", method := str(method).upper(), METHODS)
-    if method == "REML" and not family.linear:
-        raise RanefError("REML is for Gaussian models with the identity link. Leave method out.")
+    if method != "ML" and not family.linear:
+        raise RanefError(
+            f"{method} is for Gaussian models with the identity link. Leave method out."
+        )
     return method
 
 

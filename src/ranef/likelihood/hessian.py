@@ -14,16 +14,18 @@ FLAT = 1e-5
 """The deviance is flat along a direction of lower curvature, in units of about a standard error."""
 
 
-def measure_hessian(cone: Cone, state: Evaluation, chart: Chart, progress: Progress) -> Floats:
-    """Forward differences of the exact gradient, in directions v v' that cannot leave the cone.
-
-    All NaN if the deviance does not exist all round the point.
-    """
+def probes(cone: Cone, state: Evaluation, chart: Chart) -> tuple[Floats, Floats]:
+    """A point, and as rows the steps for forward differences: v v', which cannot leave the cone."""
     own, origin = slice(cone.size), state.point.copy()
     origin[own] = to_point(cone, to_matrix(cone, origin))  # to the last bit, as a file has it
     directions, reach = np.eye(origin.size), chart.from_point[own].dot(origin).tolist()
     directions[own, own] = cone.spanning_rays() * (1 + max(reach, default=0))
-    steps = math.sqrt(state.precision) * directions.dot(chart.to_point.T)
+    return origin, math.sqrt(state.precision) * directions.dot(chart.to_point.T)
+
+
+def measure_hessian(cone: Cone, state: Evaluation, chart: Chart, progress: Progress) -> Floats:
+    """By differences of the exact gradient. All NaN if the deviance does not exist all round."""
+    origin, steps = probes(cone, state, chart)
 
     def gradient(step: Floats) -> Floats:
         progress.step()

@@ -31,8 +31,8 @@ def model_name(model: Observed) -> str:
 
 def observed_lines(model: Observed) -> Iterator[str]:
     yield " ".join(model.design.formula.text.split())
-    for name, side in model.design.formula.sides.items():
-        yield f"{name} ~ {' '.join(side.text.strip().removeprefix('~').split())}"
+    for name, text in model.design.formula.options.items():
+        yield f"{name} ~ {' '.join(text.strip().removeprefix('~').split())}"
     yield from data_lines(model.design)
     yield from _response_lines(model)
 
@@ -85,6 +85,8 @@ def data_lines(design: Design) -> Iterator[str]:
         causes = ", ".join(f"{reason} in {count:,}" for reason, count in frame.dropped.items())
         rows += f" used, {frame.used.size - design.rows.length:,} left out ({causes})"
     yield rows + ("" if design.weights_name is None else f", weighted by {design.weights_name}")
+    if design.series and all(design.series.name != own.name for own in design.groupings):
+        yield f"{design.series.name}: {counted(len(design.series.subjects), 'level')}"
     if design.strata is not None:
         yield f"strata by {term_name(design.strata.variables)}: {len(design.strata):,}"
     for number, grouping in enumerate(design.groupings):

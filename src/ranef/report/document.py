@@ -1,10 +1,15 @@
 """A few headed sections of text and tables, shown in a terminal or a notebook."""
 
 import html
+import math
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
+import pandas as pd
+
+from ranef.report.numbers import p_value
 from ranef.runtime.text import printable
 
 WIDTH = 88
@@ -23,6 +28,8 @@ class Section:
     title: str
     grid: Grid | None = None
     lines: Sequence[str] = ()
+    math: str = ""
+    """MathML, with any text escaped, that a notebook shows in place of the grid."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -34,6 +41,21 @@ class Document:
 
     def _repr_html_(self) -> str:
         return f"<div>{''.join(map(_html_section, self.sections))}</div>"
+
+
+def grid_of(table: pd.DataFrame) -> Grid:
+    """Any table, whose leading columns of text are its labels."""
+
+    def spelled(name: object, value: object) -> str:
+        if not isinstance(value, float):
+            return str(value)
+        if math.isnan(value):
+            return "-"
+        return p_value(value) if name in ("p_value", "p_bootstrap") else f"{value:z.6g}"
+
+    labels = sum(1 for _ in takewhile(lambda kind: kind.kind == "O", table.dtypes))
+    rows = [list(map(spelled, table.columns, row)) for row in table.itertuples(index=False)]
+    return Grid(list(table.columns), rows, labels)
 
 
 def _text_lines(section: Section) -> list[str]:
@@ -64,7 +86,9 @@ def _text_grid(grid: Grid) -> list[str]:
 
 def _html_section(section: Section) -> str:
     parts = [f"<p><strong>{_escape(section.title)}</strong></p>"]
-    if grid := section.grid:
+    if section.math:
+        parts.append(f'<math display="block">{section.math}</math>')
+    elif grid := section.grid:
         body = "".join(_html_row("td", row, grid.labels) for row in grid.rows)
         head = _html_row("th", grid.header, grid.labels)
         parts.append(f"<table><thead>{head}</thead><tbody>{body}</tbody></table>")

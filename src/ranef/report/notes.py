@@ -11,9 +11,10 @@ from ranef.families.family import Observed
 from ranef.inference.coefficients import shown
 from ranef.inference.predictor import fitted_given
 from ranef.inference.residuals import overdispersion
-from ranef.inference.variances import Block, blocks
+from ranef.inference.variances import Block, blocks, sds
 from ranef.likelihood.estimate import Estimate, Fitted
 from ranef.likelihood.generalized.runaway import swamped
+from ranef.report.numbers import significant
 
 FLAGGED_SHIFT, SERIOUS_SHIFT = 0.25, 1.0
 """Standard errors by which the Laplace approximation is off."""
@@ -44,7 +45,15 @@ def cautions(fitted: Fitted) -> Iterator[str]:
             "are sound. Remove a term that repeats another, or a slope that never varies within "
             "its group."
         )
-    if estimate.degenerate.any():
+    if estimate.by_moments is not None:
+        for (group, term), value in zip(sds(fitted), estimate.by_moments, strict=False):
+            if value < 0:
+                yield (
+                    f"The mean squares give {term!r} a variance of {significant(value)} between "
+                    f"levels of {group!r}. It is set to zero: they differ less than chance would "
+                    "make them."
+                )
+    elif estimate.degenerate.any():
         yield from (_boundary(b) for b in blocks(design, estimate) if b.rank < len(b.names))
 
 
@@ -85,6 +94,8 @@ def _why(fitted: Fitted) -> str:
             "Most groups have one row, so their variance is hard to tell from the shape. Drop "
             "that group term, or use the cox or exponential family."
         )
+    if design.series:
+        return "Use a simpler residual structure, such as cs or ar1, or fewer group terms."
     if estimate.optimum.quadrature > 1:
         return f"Quadrature does not settle, because groups differ so widely; {BAYES} needs none."
     if "zero_inflation" in design.sides and len(design.groupings) > 1:
@@ -123,7 +134,7 @@ def _few_groups(fitted: Fitted) -> Iterator[str]:
             yield (
                 f"{listing(terms)} can differ only between the {count} levels of "
                 f"{grouping.name!r}. With so few, z tests give p-values that are too small and "
-                "intervals that are too narrow."
+                "intervals that are too narrow. Bootstrap intervals and p-values allow for that."
             )
 
 

@@ -7,11 +7,11 @@ import pandas as pd
 
 from ranef.families.family import Observed
 from ranef.inference.anova import anova_table
-from ranef.inference.coefficients import Scale, coefficient_table, scale_name
+from ranef.inference.coefficients import Scale, scale_name
 from ranef.inference.compare import criteria
 from ranef.inference.residuals import overdispersion
 from ranef.inference.survival.diagnostics import concordance, overall_tests
-from ranef.inference.variances import blocks
+from ranef.inference.variances import correlations
 from ranef.likelihood.estimate import Fitted
 from ranef.report.description import baselines, model_lines, title
 from ranef.report.document import Document, Grid, Section
@@ -19,21 +19,32 @@ from ranef.report.notes import all_notes
 from ranef.report.numbers import p_value, significant, to_precision
 
 
-def summarise(fitted: Fitted, anova: int | None, scale: Scale) -> Document:
-    design, family, _, estimate = fitted
+def summarise(
+    fitted: Fitted,
+    anova: int | None,
+    scale: Scale,
+    df: str,
+    coefficients: pd.DataFrame,
+    spreads: pd.DataFrame,
+    interval: str,
+) -> Document:
+    design, family, _, _ = fitted
     scores = "log-likelihood {:.2f}, AIC {:.2f}, BIC {:.2f}".format(*criteria(fitted))
     sections = [Section(title(fitted), lines=[*model_lines(fitted), scores])]
-    coefficients = coefficient_table(fitted, 0.95, scale)
     if len(coefficients):
-        heading = "Fixed effects" + " (Satterthwaite df)" * bool(design.groupings and family.linear)
+        ways = [f"{df.title()} df"] * bool(family.linear and (design.groupings or design.series))
+        ways += {"profile": ["profile limits"], "bootstrap": ["bootstrap limits and p"]}.get(
+            interval, []
+        )
+        heading = "Fixed effects" + f" ({', '.join(ways)})" * bool(ways)
         sections.append(
             coefficient_section(
                 fitted, heading, _coefficient_grid(coefficients, family.linear), scale
             )
         )
     if anova is not None:
-        sections.append(_anova_section(anova_table(design, estimate, anova), anova, family.linear))
-    grid, lines = _variance_grid(fitted), list(_spread_lines(fitted))
+        sections.append(_anova_section(anova_table(fitted, anova, df), anova, family.linear))
+    grid, lines = _variance_grid(fitted, spreads), list(_spread_lines(fitted))
     if grid or lines:
         sections.append(Section("Variances", grid, lines))
     if lines := list(_survival_lines(fitted)):
@@ -99,29 +110,31 @@ def _spread_lines(fitted: Fitted) -> Iterator[str]:
         yield f"shape {shape}{' at the baseline' * baseline}"
     elif baseline:
         yield "The residual's is at the dispersion's baseline."
+    if design.series and design.series.residual.kind != "us":
+        (_, term, other), value = correlations(fitted).popitem()
+        yield (
+            f"Within {design.series.name}, residuals at {term} and {other} correlate by "
+            f"{value:.3f}."
+        )
     if found := overdispersion(fitted):
         yield f"Pearson dispersion {found.ratio:.2f}, where 1 is expected"
 
 
-def _variance_grid(fitted: Fitted) -> Grid | None:
+def _variance_grid(fitted: Fitted, table: pd.DataFrame) -> Grid | None:
     """Each effect's row ends with its correlations with the effects above it in its block."""
-    design, family, _, estimate = fitted
-    rows = []
-    for block in blocks(design, estimate):
-        for a, (name, sd) in enumerate(zip(block.names, block.sd, strict=True)):
-            linked = ["" if math.isnan(r) else f"{r:z.2f}" for r in block.correlation[a, :a]]
-            rows.append([block.group, name, significant(sd**2), significant(sd), *linked])
-    if family.scale_name == "sigma" and estimate.scale is not None:
+    rows, linked = [], correlations(fitted)
+    for group, term, *numbers in table.itertuples(index=False):
+        above = (r for (own, _, other), r in linked.items() if (own, other) == (group, term))
         rows.append(
             [
-                "Residual",
-                "",
-                significant(estimate.scale * estimate.scale),
-                significant(estimate.scale),
+                group,
+                term,
+                *map(significant, numbers),
+                *("" if math.isnan(r) else f"{r:z.2f}" for r in above),
             ]
         )
     if not rows:
         return None
-    width = max(map(len, rows))
-    header = ["group", "term", "variance", "sd", "correlation", *[""] * width][:width]
+    width, limits = max(map(len, rows)), ["2.5%", "97.5%"] * ("conf_low" in table)
+    header = ["group", "term", "variance", "sd", *limits, "correlation", *[""] * width][:width]
     return Grid(header, [row + [""] * (width - len(row)) for row in rows], labels=2)

@@ -20,7 +20,7 @@ from ranef.table.columns import Column
 from ranef.table.factor import Factor
 
 FORMAT = "ranef model"
-VERSION = 3
+VERSION = 4
 MANIFEST = "model.json"
 _NUMBER_TYPES = {"float": "<f8", "integer": "<i8"}
 _DRAWN = ("coefficients", "roots", "effects", "statistics")
@@ -150,7 +150,7 @@ def _read(location: Location, archive: zipfile.ZipFile) -> Saved:
             str(manifest["link"]),
             {name: str(own) for name, own in manifest["sides"].items()},
         )
-    _expect(used.any() and sides.keys() <= {"dispersion", "zero_inflation"})
+    _expect(used.any() and sides.keys() <= {"dispersion", "zero_inflation", "residual"})
     result = _stored(manifest, archive) if method in METHODS else _optimum(manifest, archive)
     return Saved(
         formula, sides, family, link, method, weights, Frame(columns, used, dropped), result

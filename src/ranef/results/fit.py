@@ -1,24 +1,35 @@
 """A fitted model, and the questions that it answers."""
 
+from functools import partial
 from typing import Any
 
 import pandas as pd
 
-from ranef.errors import RanefError, require_choice
+from ranef.errors import RanefError, require_choice, whole
 from ranef.inference.anova import anova_table
 from ranef.inference.coefficients import Scale, coefficient_table, covariance_table
 from ranef.inference.compare import criteria
 from ranef.inference.effects import effect_table
+from ranef.inference.evidence import from_fit
+from ranef.inference.intervals import check_level
+from ranef.inference.means.sources import FromFit
+from ranef.inference.means.statements import fit_hypotheses
 from ranef.inference.predict import prediction_table
+from ranef.inference.refits import bootstrap, profiles
+from ranef.inference.refits.bootstrap import FEWEST_RESAMPLES, MAX_RESAMPLES, RESAMPLES, Readings
+from ranef.inference.refits.group_tests import group_test_table
 from ranef.inference.residuals import quantile_residuals, residuals
 from ranef.inference.rows import Groups, read_groups
-from ranef.inference.shares import variance_shares
+from ranef.inference.shares import icc_parts, variance_shares
 from ranef.inference.simulate import simulate
 from ranef.inference.survival import diagnostics
 from ranef.inference.survival.curves import median_table
 from ranef.inference.variances import correlation_table, variance_table
+from ranef.inference.wald import SATTERTHWAITE
 from ranef.likelihood.estimate import Fitted
+from ranef.report.checks import check_table
 from ranef.report.document import Document
+from ranef.report.explanation import explain
 from ranef.report.notes import all_notes
 from ranef.report.summary import summarise
 from ranef.results.model import generator
@@ -33,6 +44,7 @@ class Fit(SurvivalAnswers):
     def __init__(self, fitted: Fitted) -> None:
         self._observed = self._fitted = fitted
         self._design, self._family, _, self._estimate = fitted
+        self._latest: dict[tuple[int, int, Scale], Readings] = {}
 
     @property
     def quadrature(self) -> int:
@@ -41,7 +53,7 @@ class Fit(SurvivalAnswers):
 
     @property
     def method(self) -> str:
-        """REML or ML."""
+        """REML, ML or ANOVA."""
         return self._estimate.method
 
     @property
@@ -84,25 +96,39 @@ class Fit(SurvivalAnswers):
     def coefficients(
         self,
         level: float = 0.95,
-        df: str = "satterthwaite",
+        df: str = SATTERTHWAITE,
         interval: str = "wald",
         scale: Scale = "link",
+        *,
+        resamples: int = RESAMPLES,
+        seed: int = 0,
     ) -> pd.DataFrame:
         """The coefficients, with tests and intervals. Aliased columns have no row.
 
-        The tests are t tests in a linear model, and z tests, with infinite df, in others.
+        The tests are t tests in a linear model, with df "satterthwaite" or "kenward-roger", and z
+        tests, with infinite df, in others. interval="profile" replaces the limits. "bootstrap"
+        replaces the p-values too, from that many resamples.
+
         scale="ratio" gives odds, risk, rate, time or hazard ratios, with the same tests. A Weibull
         or exponential model has log hazard ratios as "hazard", and hazard ratios as "hazard_ratio".
         """
-        require_choice("df", df, ["satterthwaite"])
-        require_choice("interval", interval, ["wald"])
-        return coefficient_table(self._fitted, level, scale)
+        require_choice("interval", interval, ["wald", "profile", "bootstrap"])
+        table = partial(coefficient_table, self._fitted, level, scale, df)
+        if interval == "wald":
+            return table()
+        table()  # refuses bad arguments before the work
+        if interval == "profile":
+            return table(profiles.coefficient_limits(self._fitted, level, scale))
+        found = self._replicates(
+            resamples, seed, "hazard" if scale.startswith("hazard") else "link"
+        )
+        return table(bootstrap.studentised(self._fitted, found, level, scale))
 
     def vcov(self) -> pd.DataFrame:
         """The covariance matrix of the coefficients, labelled by term."""
         return covariance_table(self._fitted)
 
-    def anova(self, type: int = 3, df: str = "satterthwaite") -> pd.DataFrame:
+    def anova(self, type: int = 3, df: str = SATTERTHWAITE) -> pd.DataFrame:
         """A test of each fixed term: F in a linear model, and Wald's chi-square in others.
 
         Type 3 averages equally over the other factors and holds covariates at zero. Type 2 tests
@@ -110,16 +136,85 @@ class Fit(SurvivalAnswers):
         missing.
         """
         require_choice("type", type, [2, 3])
-        require_choice("df", df, ["satterthwaite"])
-        return anova_table(self._design, self._estimate, type)
+        return anova_table(self._fitted, type, df)
 
-    def variances(self) -> pd.DataFrame:
-        """The variance and sd of each group effect, and last of a Gaussian residual."""
-        return variance_table(self._fitted)
+    def variances(
+        self,
+        interval: str | None = None,
+        level: float = 0.95,
+        *,
+        resamples: int = RESAMPLES,
+        seed: int = 0,
+    ) -> pd.DataFrame:
+        """The variance and sd of each group effect, and last of a Gaussian residual.
 
-    def correlations(self) -> pd.DataFrame:
-        """Each pair of effects that may correlate. Missing where a variance is zero."""
-        return correlation_table(self._design, self._estimate)
+        interval="profile" or "bootstrap" adds limits for the sd.
+        """
+        require_choice("interval", interval, [None, "profile", "bootstrap"])
+        check_level(level)
+        limits = profiles.sd_limits(self._fitted, level) if interval == "profile" else None
+        if interval == "bootstrap":
+            limits = bootstrap.percentiles(self._replicates(resamples, seed).sds, level)
+        return variance_table(self._fitted, limits)
+
+    def correlations(
+        self,
+        interval: str | None = None,
+        level: float = 0.95,
+        *,
+        resamples: int = RESAMPLES,
+        seed: int = 0,
+    ) -> pd.DataFrame:
+        """Each pair of effects or residuals that may correlate.
+
+        Missing where a variance is zero.
+        """
+        require_choice("interval", interval, [None, "bootstrap"])
+        check_level(level)
+        found = self._replicates(resamples, seed) if interval else None
+        return correlation_table(
+            self._fitted, found and bootstrap.percentiles(found.correlations, level)
+        )
+
+    def bootstrap(self, resamples: int = RESAMPLES, seed: int = 0) -> pd.DataFrame:
+        """The estimates from each of many responses simulated from the fit.
+
+        A failed refit's are NaN.
+        """
+        return bootstrap.replicate_table(self._fitted, self._replicates(resamples, seed))
+
+    def hypothesis(
+        self,
+        text: str | list[str],
+        joint: bool = False,
+        *,
+        level: float = 0.95,
+        df: str | None = None,
+    ) -> pd.DataFrame:
+        """Test linear statements about the coefficients, such as "a - 2 * b = 0" or "a > b".
+
+        Each has its own t or z test, one-sided for an inequality. With `joint` they have one test.
+        """
+        require_choice("joint", joint, [True, False])
+        return fit_hypotheses(self._source(level, df, None), text, joint, level)
+
+    def group_tests(self, bootstrap: int = 0, seed: int = 0) -> pd.DataFrame:
+        """A likelihood-ratio test of each group term, which allows for a variance's limit at zero.
+
+        `bootstrap` adds a p-value from that many responses simulated without the term.
+        """
+        return group_test_table(
+            self._fitted, whole("bootstrap", bootstrap, 0, MAX_RESAMPLES), whole("seed", seed, 0)
+        )
+
+    def check(self) -> pd.DataFrame:
+        """Checks of the assumptions: each has a statistic, whether it is `ok`, and advice."""
+        tested = self._family.free_baseline and len(self.coefficients())
+        return check_table(from_fit(self._fitted), self.proportional_hazards() if tested else None)
+
+    def explain(self) -> Document:
+        """The worked steps of a linear model, with its numbers. Print it to read it."""
+        return explain(self._fitted)
 
     def group_effects(self, total: bool = False, level: float = 0.95) -> pd.DataFrame:
         """Each level's deviation from the population value, with its conditional sd.
@@ -193,6 +288,16 @@ class Fit(SurvivalAnswers):
         _, groups, residual = variance_shares(self._fitted)
         return groups / (groups + residual)
 
+    def icc_by_level(
+        self, level: float = 0.95, *, resamples: int = RESAMPLES, seed: int = 0
+    ) -> pd.DataFrame:
+        """Each grouping's part of the ICC, with a bootstrap interval."""
+        labels, (parts,) = icc_parts(self._design, Readings.of(self._fitted, "link").shares)
+        low, high = bootstrap.percentiles(
+            icc_parts(self._design, self._replicates(resamples, seed).shares)[1], level
+        )
+        return pd.DataFrame({"group": labels, "icc": parts, "conf_low": low, "conf_high": high})
+
     def r2(self) -> dict[str, float]:
         """The fixed effects' share of variance (marginal), and with the groups' (conditional)."""
         fixed, groups, _ = shares = variance_shares(self._fitted)
@@ -202,8 +307,38 @@ class Fit(SurvivalAnswers):
         """Write a file that `ranef.load` opens. It holds the model's columns of the rows used."""
         self._write(path, self.method, self._estimate.optimum)
 
-    def summary(self, anova: int | None = None, scale: Scale = "link") -> Document:
+    def summary(
+        self,
+        anova: int | None = None,
+        scale: Scale = "link",
+        df: str = SATTERTHWAITE,
+        interval: str = "wald",
+        *,
+        resamples: int = RESAMPLES,
+        seed: int = 0,
+    ) -> Document:
         """What printing the fit shows, with tests of whole terms if `anova` gives their type."""
         if anova is not None:
             require_choice("anova", anova, [2, 3])
-        return summarise(self._fitted, anova, scale)
+        coefficients = self.coefficients(0.95, df, interval, scale, resamples=resamples, seed=seed)
+        spreads = self.variances(
+            None if interval == "wald" else interval, resamples=resamples, seed=seed
+        )
+        return summarise(self._fitted, anova, scale, df, coefficients, spreads, interval)
+
+    def _source(self, level: float, df: str | None, interval: str | None) -> FromFit:
+        require_choice("For a fit, interval", interval, [None, "wald"])
+        check_level(level)
+        return FromFit(self._fitted, level, SATTERTHWAITE if df is None else df)
+
+    def _replicates(self, count: int, seed: int, scale: Scale = "link") -> Readings:
+        """The latest are kept, so that several tables can share them."""
+        key = (
+            whole("resamples", count, FEWEST_RESAMPLES, MAX_RESAMPLES),
+            whole("seed", seed, 0),
+            scale,
+        )
+        if key not in self._latest:
+            self._latest = {key: bootstrap.replicate(self._fitted, [self._fitted], *key)[0]}
+        bootstrap.check_failures(self._latest[key].loglik)
+        return self._latest[key]

@@ -44,8 +44,14 @@ class Model(ABC):
 
     def _write(self, path: Location, method: str, result: Optimum | Stored) -> None:
         design = self._observed.design
-        sides = {name: side.text for name, side in design.formula.sides.items()}
-        model = self.formula, sides, self.family, self.link, method, design.weights_name
+        model = (
+            self.formula,
+            design.formula.options,
+            self.family,
+            self.link,
+            method,
+            design.weights_name,
+        )
         write_archive(path, Saved(*model, design.rows.frame, result))
 
     def _require_kind(self, kind: str, choices: Any) -> None:

@@ -4,6 +4,7 @@ from functools import cached_property
 from numbers import Integral
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from ranef.errors import RanefError, listing, nearest, require_choice
@@ -12,17 +13,23 @@ from ranef.inference.bayes.shares import variance_shares
 from ranef.inference.bayes.summaries import EQUAL_TAILED, Interval
 from ranef.inference.bayes.validation import REFITS, CrossValidation
 from ranef.inference.coefficients import Scale
+from ranef.inference.evidence import from_draws
+from ranef.inference.means.sources import FromDraws
+from ranef.inference.means.statements import posterior_hypotheses
 from ranef.inference.rows import Groups, read_groups
+from ranef.inference.shares import icc_parts, level_variances
 from ranef.posterior.draws import Sampled
+from ranef.report.checks import check_table
 from ranef.report.document import Document
 from ranef.report.posterior import cautions, summarise
 from ranef.results.archive import Stored
-from ranef.results.model import Model, generator
+from ranef.results.means import MeanAnswers
+from ranef.results.model import generator
 from ranef.runtime.arrays import Floats
 from ranef.runtime.files import Location
 
 
-class Posterior(Model):
+class Posterior(MeanAnswers):
     """Draws from a model's posterior, from `ranef.sample` or `ranef.load`. Print it to read it.
 
     Estimates are posterior means. Intervals are "equal-tailed", or the shortest with "hdi".
@@ -195,6 +202,29 @@ class Posterior(Model):
         parts = {"marginal": fixed, "conditional": fixed + groups}
         return {name: self._share(part / shares.sum(0), draws) for name, part in parts.items()}
 
+    def icc_by_level(self, level: float = 0.95, interval: str = EQUAL_TAILED) -> pd.DataFrame:
+        """Each grouping's part of the ICC."""
+        design, roots = self._observed.design, self._sampled.draws.roots.transpose(2, 0, 1)
+        labels, parts = icc_parts(
+            design, np.c_[level_variances(design, roots @ roots.mT), self._shares[2]]
+        )
+        mean, _, low, high = Interval(level, interval).summary(parts.T)
+        return pd.DataFrame({"group": labels, "icc": mean, "conf_low": low, "conf_high": high})
+
+    def hypothesis(
+        self, text: str | list[str], *, level: float = 0.95, interval: str | None = None
+    ) -> pd.DataFrame:
+        """The posterior probability of linear statements about any parameters, such as "a > 2 * b".
+
+        An equation's is that its left side is the greater.
+        """
+        return posterior_hypotheses(self._source(level, None, interval), text)
+
+    def check(self) -> pd.DataFrame:
+        """The checks of `Fit.check`, from the posterior's predictions."""
+        validation.check_usable(self._sampled)
+        return check_table(from_draws(self._sampled))
+
     def accuracy(self, level: float = 0.95) -> dict[str, float]:
         """For the fitted rows: the median absolute error, and how many lie outside their HDI."""
         return checks.accuracy(self._sampled, Interval(level, "hdi"))
@@ -238,6 +268,12 @@ class Posterior(Model):
     ) -> Document:
         """What printing the posterior shows."""
         return summarise(self._sampled, Interval(level, interval), scale)
+
+    def _source(self, level: float, df: str | None, interval: str | None) -> FromDraws:
+        require_choice("For a posterior, df", df, [None])
+        return FromDraws(
+            self._sampled, Interval(level, EQUAL_TAILED if interval is None else interval)
+        )
 
     @cached_property
     def _effects(self) -> dict[str, int]:

@@ -9,10 +9,10 @@ from ranef.inference.rows import Groups, read_groups
 from ranef.inference.survival import baseline, diagnostics
 from ranef.inference.survival.curves import curve_table
 from ranef.likelihood.estimate import Fitted
-from ranef.results.model import Model
+from ranef.results.means import MeanAnswers
 
 
-class SurvivalAnswers(Model):
+class SurvivalAnswers(MeanAnswers):
     """Curves have a row for each row of `new`, counted from 0, and each time.
 
     `new` and `groups` are those of `predict`. A Cox model's curves are missing after the longest

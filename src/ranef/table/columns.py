@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ranef.errors import DataError, listing
-from ranef.runtime.arrays import Mask
+from ranef.runtime.arrays import Integers, Mask
 from ranef.table.factor import Factor, Kind, from_labels, spell
 
 Column = Factor | NDArray[Any]
@@ -86,7 +86,7 @@ def zeros(column: Column) -> Mask:
     return np.append(zero, False)[column.codes]
 
 
-def take(column: Column, rows: Mask) -> Column:
+def take(column: Column, rows: Mask | Integers) -> Column:
     return replace(column, codes=column.codes[rows]) if isinstance(column, Factor) else column[rows]
 
 

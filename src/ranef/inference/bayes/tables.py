@@ -12,6 +12,7 @@ from ranef.families.lifetime import Lifetime
 from ranef.inference import effects
 from ranef.inference.bayes.summaries import Interval, steady_means, warn_of_medians
 from ranef.inference.coefficients import Scale, scale_name
+from ranef.likelihood.estimate import baseline_columns
 from ranef.posterior.diagnostics import diagnose
 from ranef.posterior.draws import Sampled
 from ranef.runtime.arrays import Floats, Integers
@@ -89,8 +90,8 @@ def baseline_scale(sampled: Sampled) -> Floats | None:
     """sigma or shape where the dispersion's covariates are zero and its factors at baseline."""
     if "dispersion" not in sampled.coefficients:
         return None
-    levels = names.level_columns(sampled.specification.design.sides.get("dispersion"))
-    return np.asarray(np.exp(sampled.coefficients["dispersion"][levels[:1]].sum(0)))
+    columns = baseline_columns(sampled.specification.design)
+    return np.asarray(np.exp(sampled.coefficients["dispersion"][columns].sum(0)))
 
 
 def variance_table(sampled: Sampled, interval: Interval) -> pd.DataFrame:

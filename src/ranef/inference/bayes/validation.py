@@ -63,7 +63,7 @@ class CrossValidation:
 
 
 def loo(sampled: Sampled, refits: int) -> CrossValidation:
-    _check_usable(sampled)
+    check_usable(sampled)
     _, family, response, *_ = specification = sampled.specification
     predictors, pointwise = Predictors.of_fitted(sampled), Pointwise(family, response)
     inside, elpd, k = out = np.empty((3, response.values.size))
@@ -94,7 +94,7 @@ def loo(sampled: Sampled, refits: int) -> CrossValidation:
 
 
 def kfold(sampled: Sampled, count: int, by: Any, random: np.random.Generator) -> CrossValidation:
-    _check_usable(sampled)
+    check_usable(sampled)
     if not isinstance(count, Integral) or count < 2:
         raise RanefError(f"folds cannot be {count!r}. Use a whole number, 2 or more.")
     units = _units(sampled.specification, by)
@@ -123,11 +123,11 @@ def warn_if_rough(score: CrossValidation) -> None:
         )
 
 
-def _check_usable(sampled: Sampled) -> None:
+def check_usable(sampled: Sampled) -> None:
     if sampled.draws.method == PRIOR:
         raise RanefError("These draws are from the prior alone. Sample without prior_only.")
     if sampled.draws.settings.total < FEWEST_DRAWS:
-        raise RanefError(f"Cross-validation needs at least {FEWEST_DRAWS} draws. Sample more.")
+        raise RanefError(f"This needs at least {FEWEST_DRAWS} draws. Sample more.")
 
 
 def _units(specification: Specification, by: Any) -> Integers:

@@ -1,6 +1,9 @@
 """Fit a Cox model."""
 
+from dataclasses import replace
+
 import numpy as np
+from scipy.linalg import null_space
 
 from ranef.algebra.basis import Basis
 from ranef.algebra.blas import N, T, product
@@ -66,6 +69,14 @@ def _search(design: Design, point: Floats, mode: Mode) -> tuple[Dense, bool]:
 def restore_cox(design: Design, response: Response, optimum: Optimum) -> Estimate | None:
     """The estimate at a known optimum, or None if that cannot be this design's."""
     with Progress("Loading") as progress:
+        found = resume_cox(design, response, optimum, progress)
+    return None if found is None else _estimate(found[0], *found[1], optimum.converged, found[2])
+
+
+def resume_cox(
+    design: Design, response: Response, optimum: Optimum, progress: Progress
+) -> tuple[Dense, tuple[Basis, Floats], list[str]] | None:
+    with np.errstate(all="ignore"):
         problem, (basis, group_basis), tangled = _prepare(design, response, progress)
         sizes = optimum.basis.shape, optimum.coefficients.size, optimum.group_part.size
         if sizes != (group_basis.shape, design.fixed.width, design.rows.length):
@@ -80,7 +91,20 @@ def restore_cox(design: Design, response: Response, optimum: Optimum) -> Estimat
         theta = expected_mode(problem, root, beta, near, 1e-13)
         if (mode := find_mode(problem, root, theta, np.inf)) is None:
             return None
-    return _estimate(Dense(point, mode), basis, group_basis, optimum.converged, tangled)
+    return Dense(point, mode), (basis, group_basis), tangled
+
+
+def deviance_given(state: Dense, contrast: Floats, value: float) -> float | None:
+    """The least deviance with this combination of the problem's coefficients held at a value."""
+    problem, size = state.problem, state.problem.layout.size
+    others = null_space(contrast[None])
+    offset = problem.offset + combine(value * contrast / (contrast @ contrast), problem.x)
+    held = replace(problem, x=times(others.T, problem.x), offset=offset)
+    theta = np.r_[state.mode.theta[:size], state.mode.theta[size:] @ others]
+    if (mode := find_mode(held, state.root, theta, EXACT)) is None:
+        return None
+    state = Dense(state.point, mode)
+    return (minimise(held.cone, state, 1e-5, held.progress).state if size else state).value
 
 
 def _prepare(

@@ -66,6 +66,15 @@ def restore_generalized(
     design: Design, family: Family, response: Response, optimum: Optimum
 ) -> Estimate | None:
     """The estimate at a known optimum, or None if that cannot be this design's."""
+    if (found := resume_generalized(design, family, response, optimum)) is None:
+        return None
+    state, units, tangled = found
+    return _estimate(design, response, state, units, optimum, tangled)
+
+
+def resume_generalized(
+    design: Design, family: Family, response: Response, optimum: Optimum
+) -> tuple[Marginal, Units, list[str]] | None:
     _check_points(design, optimum.quadrature)
     model, units, tangled = _prepare(design, family, response)
     basis, count = units.group_basis, len(units.to_user)
@@ -81,7 +90,7 @@ def restore_generalized(
     predictors = model.fixed_predictors(free)
     predictors[0] += optimum.group_part
     state = marginal(model, optimum.quadrature, point, expansion_at(model, predictors))
-    return None if state is None else _estimate(design, response, state, units, optimum, tangled)
+    return None if state is None else (state, units, tangled)
 
 
 def most_points(design: Design) -> int:

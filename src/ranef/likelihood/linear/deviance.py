@@ -10,6 +10,7 @@ the gradient.
 """
 
 import math
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -19,13 +20,16 @@ from ranef.algebra.blas import (
     N,
     T,
     add_block,
+    dot,
     gemm,
     inverse_cholesky,
     part,
+    product,
+    solve_small,
     times_lower_transposed,
 )
 from ranef.algebra.cone import Cone, roots, to_matrix, unrooted
-from ranef.algebra.dense import solve, times
+from ranef.algebra.dense import times
 from ranef.algebra.levelwise import Tables
 from ranef.algebra.pattern import Pattern
 from ranef.likelihood.information import Moments, average_information
@@ -57,7 +61,7 @@ class Deviance:
         self.factor, self.whitened = np.zeros(length), np.empty(problem.sums.zt.shape)
         """The system's factor, and M Lambda' Z'T inv(L'), which ends with modes / sqrt(rss)."""
         arguments = (problem, point, self.factor, np.zeros(length), self.whitened)
-        found = interruptibly(length, _evaluate, *arguments)
+        found = interruptibly(length, evaluate_deviance, *arguments)
         (self.value, self.precision, self.gradient, self.metric), rooted, inverses, moments = found
         self.noise = 20 * self.precision * problem.rows
         self.variances, self.root, self.unroot = rooted
@@ -70,22 +74,70 @@ class Deviance:
         return Deviance(self.problem, point)
 
     def curvature(self) -> Floats:
-        """Average information, with beta and sigma profiled out."""
-        tables, cone, pattern, sums, _, df, _ = self.problem
-        expected, modes = self.moments.expected, self.whitened[:, -1:] * math.sqrt(df)
-        information, spherical = average_information(
-            tables, cone, pattern, sums.zz, self.factor, self.root, self.unroot, modes, self.moments
-        )
-        shared = times(self.whitened.T, spherical)
-        shared[-1] = expected / math.sqrt(df)
-        information -= shared.T.dot(shared)
-        # The step is linear in sigma^2 G, and sigma^2 changes along it.
-        growth = 1 + float(expected.dot(solve(information, self.gradient[: cone.size]))) / df
-        return information * (min(max(growth, 0.1), 10.0) if math.isfinite(growth) else 1.0)
+        arrays = self.factor, self.root, self.unroot, self.whitened
+        return curvature(self.problem, *arrays, self.moments, self.gradient)
+
+    @property
+    def sigma_slopes(self) -> Floats:
+        """The gradient of log(sigma^2) along the profile."""
+        return -self.moments.observed / self.problem.df
+
+    @property
+    def traces(self) -> Floats:
+        """tr(P dV): the gradient of the log-determinants."""
+        return self.gradient - self.problem.df * self.sigma_slopes
+
+    @cached_property
+    def slopes(self) -> Floats:
+        """Minus the derivatives of T' inv(V) T, for the T that it whitens: (m, p + 1, p + 1)."""
+        tables, cone, width = self.problem.tables, self.problem.cone, len(self.unwhiten)
+        pulled = np.empty_like(self.whitened)  # Z' inv(V) T
+        levelwise.transform(tables, self.unroot, N, self.whitened, pulled)
+        kinds = [
+            pulled[first + a * levels :][:levels]
+            for first, levels, _, columns in tables.groups.tolist()
+            for a in range(columns)
+        ]
+        entries = zip(cone.rows.tolist(), cone.columns.tolist(), cone.weights.tolist(), strict=True)
+        halves = np.array([weight / 2 * times(kinds[a].T, kinds[b]) for a, b, weight in entries])
+        halves = halves.reshape(-1, width, width)
+        return np.asarray(halves + halves.mT)
 
 
 @kernel
-def _evaluate(
+def curvature(
+    problem: Problem,
+    factor: Floats,
+    root: Floats,
+    unroot: Floats,
+    whitened: Floats,
+    moments: Moments,
+    gradient: Floats,
+) -> Floats:
+    """Average information in G, with beta and sigma profiled out."""
+    tables, cone, pattern, sums, _, df, _ = problem
+    rank, length = whitened.shape[1] - 1, math.sqrt(df)
+    modes = part(whitened, 0, len(whitened), rank, 1)
+    for effect in range(len(modes)):
+        modes[effect, 0] *= length
+    information, spherical = average_information(
+        tables, cone, pattern, sums.zz, factor, root, unroot, modes, moments
+    )
+    shared = product(whitened, T, spherical, N)
+    for i in range(cone.size):
+        shared[rank, i] = moments.expected[i] / length
+    gemm(-1.0, shared, T, shared, N, 1.0, information)
+    # The step is linear in sigma^2 G, and sigma^2 changes along it.
+    growth = 1 + dot(moments.expected, solve_small(information, gradient)) / df
+    growth = min(max(growth, 0.1), 10.0) if math.isfinite(growth) else 1.0
+    for i in range(cone.size):
+        for j in range(cone.size):
+            information[i, j] *= growth
+    return information
+
+
+@kernel
+def evaluate_deviance(
     problem: Problem, point: Floats, factor: Floats, room: Floats, whitened: Floats
 ) -> tuple[
     tuple[float, float, Floats, Floats],

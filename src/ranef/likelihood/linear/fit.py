@@ -1,6 +1,7 @@
-"""Fit a linear mixed model by REML or maximum likelihood."""
+"""Fit a linear mixed model by REML, maximum likelihood or the method of moments."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from ranef.algebra.basis import Basis
 from ranef.algebra.cone import to_matrix, to_point
 from ranef.algebra.pattern import find_pattern
 from ranef.design.design import Design
-from ranef.errors import DataError, listing
+from ranef.errors import DataError, RanefError, listing
 from ranef.likelihood.estimate import (
     Coefficients,
     Estimate,
@@ -18,8 +19,9 @@ from ranef.likelihood.estimate import (
 )
 from ranef.likelihood.identifiability import check_identifiable
 from ranef.likelihood.linear.deviance import Deviance, Problem
-from ranef.likelihood.linear.dispersion import Dispersion, Uneven
-from ranef.likelihood.linear.satterthwaite import Satterthwaite
+from ranef.likelihood.linear.satterthwaite import ByMoments, Satterthwaite
+from ranef.likelihood.linear.squares import sums_of_squares
+from ranef.likelihood.linear.uneven import LinearRows, Uneven
 from ranef.likelihood.optimise import WORST_PRECISION, Descent, minimise
 from ranef.likelihood.products import Products, cross_products
 from ranef.runtime.arrays import Floats
@@ -37,22 +39,20 @@ WIDEST_DISPERSION = 1e4
 def fit_linear(design: Design, response: Floats, method: str) -> Estimate:
     products = cross_products(design, response, design.rows.weights)
     tangled = check_identifiable(design, products)
-    problem = _problem(design, products, method)
+    problem = linear_problem(design, products, method)
+    if method == "ANOVA":
+        return _by_moments(design, products, problem)
     with Progress("Fitting") as progress:
-        state, converged, *_ = _search(problem, _unequal(products), progress)
-        if "dispersion" in design.sides and state.precision <= WORST_PRECISION:
-            model = Dispersion.of(design, response, products, problem)
-            state = Uneven(model, np.concatenate([state.point, np.zeros(len(model.d))]))
-            if len(model.d):
+        state, converged, *_ = search(problem, unequal_factors(products), progress)
+        if _is_uneven(design) and state.precision <= WORST_PRECISION:
+            state = _first_uneven(
+                design, LinearRows.of(design, response, products, problem), state.point
+            )
+            if state.point.size > problem.cone.size:
                 state, converged, *_ = minimise(problem.cone, state, _tolerance(problem), progress)
                 _check_dispersion(design, state)
     if not state.precision <= WORST_PRECISION:
-        groups = listing([grouping.name for grouping in design.groupings], last="or")
-        raise DataError(
-            f"The model gives {str(design.formula.response)!r} almost exactly: the residual "
-            f"variance is estimated as zero. If it never varies within {groups}, keep one row per "
-            "group and drop that term. Otherwise look for repeated rows, or use fewer effects."
-        )
+        raise _too_exact(design)
     return _estimate(design, products, state, method, converged, tangled)
 
 
@@ -60,28 +60,102 @@ def restore_linear(
     design: Design, response: Floats, method: str, optimum: Optimum
 ) -> Estimate | None:
     """The estimate at a known optimum, or None if that cannot be this design's."""
+    if method == "ANOVA":
+        return fit_linear(design, response, method)
+    if (found := resume_linear(design, response, method, optimum)) is None:
+        return None
+    return _estimate(
+        design, *found, method, optimum.converged, check_identifiable(design, found[0])
+    )
+
+
+def resume_linear(
+    design: Design, response: Floats, method: str, optimum: Optimum
+) -> tuple[Products, Deviance] | None:
     products = cross_products(design, response, design.rows.weights)
     width = design.sides["dispersion"].width if "dispersion" in design.sides else 0
-    if optimum.basis.shape != products.group_basis.shape or optimum.coefficients.size != width:
+    correlation = design.series.correlation if design.series else None
+    sizes = (
+        optimum.basis.shape,
+        optimum.coefficients.size - (correlation.point.size if correlation else 0),
+    )
+    if sizes != (products.group_basis.shape, width):
         return None
-    problem = _problem(design, products, method)
+    problem = linear_problem(design, products, method)
     point = to_point(products.cone, covariance_in(products.group_basis, optimum))
-    if width:
-        model = Dispersion.of(design, response, products, problem)
+    if _is_uneven(design):
+        model, (logs, own) = (
+            LinearRows.of(design, response, products, problem),
+            np.split(optimum.coefficients, [width]),
+        )
+        if correlation and not (correlation := correlation.at(own)):
+            return None
         transform, kept, _ = model.basis
-        gamma = np.linalg.solve(transform[kept], optimum.coefficients[kept])[1:]
-        state: Deviance = Uneven(model, np.concatenate([point, gamma]))
+        gamma = np.linalg.solve(transform[kept], logs[kept])[1:] if width else logs
+        state: Deviance = Uneven(model, np.concatenate([point, gamma, own]), correlation)
     else:
         state = Deviance(problem, point)
-    if not (math.isfinite(state.value) and state.precision <= WORST_PRECISION):
-        return None
-    tangled = check_identifiable(design, products)
-    return _estimate(design, products, state, method, optimum.converged, tangled)
+    return (
+        (products, state)
+        if math.isfinite(state.value) and state.precision <= WORST_PRECISION
+        else None
+    )
 
 
-def _problem(design: Design, products: Products, method: str) -> Problem:
+def _is_uneven(design: Design) -> bool:
+    return "dispersion" in design.sides or design.formula.residual is not None
+
+
+def _first_uneven(design: Design, model: LinearRows, point: Floats) -> Uneven:
+    """R starts from the residuals of the fit without it."""
+    state = Uneven(model, np.concatenate([point, np.zeros(len(model.d))]), None)
+    if design.series is None:
+        return state
+    correlation = design.series.correlation
+    correlation = replace(correlation, point=correlation.guess(state.unexplained[-1]))
+    return Uneven(model, np.concatenate([state.point, correlation.point]), correlation)
+
+
+def _too_exact(design: Design) -> DataError:
+    groups = [grouping.name for grouping in design.groupings]
+    groups += [design.series.name] if design.series else []
+    return DataError(
+        f"The model gives {str(design.formula.response)!r} almost exactly: the residual variance "
+        f"is estimated as zero. If it never varies within {listing(groups, last='or')}, keep one "
+        "row per group and drop that term. Otherwise look for repeated rows, or use fewer effects."
+    )
+
+
+def _by_moments(design: Design, products: Products, problem: Problem) -> Estimate:
+    """Equate the sums of squares to their expected values. A negative variance becomes zero."""
+    if _is_uneven(design) or products.cone.size > products.cone.order:
+        raise RanefError(
+            "The ANOVA method estimates variances alone, with no correlations, dispersion or "
+            "residual structure. Write (x || group) for slopes, or use REML."
+        )
+    squares = sums_of_squares(problem, products.layout)
+    if not squares.df.all():
+        names = [own.name for own in design.groupings for _ in own.names] + ["the residual"]
+        raise DataError(
+            f"The other terms leave {names[squares.df.argmin()]} no degrees of freedom, so it has "
+            "no mean square. Use fewer terms, or REML."
+        )
+    *variances, residual = squares.variances()
+    ratios = np.array(variances) / max(residual, 1e-300)
+    if (
+        not (ratios < 1e12).all()
+        or (state := Deviance(problem, ratios.clip(0))).precision > WORST_PRECISION
+    ):
+        raise _too_exact(design)
+    excess = 1 / (residual * problem.df * state.unwhiten[-1, -1] ** 2)
+    estimate = _estimate(design, products, state, "ANOVA", True, [], excess)
+    raw = ratios * np.square((estimate.scale or 1.0) * products.group_basis.diagonal())
+    return replace(estimate, by_moments=raw)
+
+
+def linear_problem(design: Design, products: Products, method: str) -> Problem:
     layout, rows = products.layout, design.rows.length
-    df = rows - (len(products.sums.tt) - 1) * (method == "REML")
+    df = rows - (len(products.sums.tt) - 1) * (method != "ML")
     pattern, levels = find_pattern(layout), layout.column_levels
     return Problem(layout.tables, products.cone, pattern, products.sums, rows, df, levels)
 
@@ -92,7 +166,7 @@ def _tolerance(problem: Problem) -> float:
 
 
 def _check_dispersion(design: Design, state: Uneven) -> None:
-    logs = state.point[state.problem.cone.size :].dot(state.model.d)
+    logs = state.gamma.dot(state.model.d)
     if np.ptp(logs) > math.log(WIDEST_DISPERSION):
         place = design.rows.frame.place(logs < logs.min() + 1)
         raise DataError(
@@ -101,7 +175,7 @@ def _check_dispersion(design: Design, state: Uneven) -> None:
         )
 
 
-def _unequal(products: Products) -> list[bool]:
+def unequal_factors(products: Products) -> list[bool]:
     """For each column of G, whether its factor has few levels, of unequal information."""
     flags = []
     for number, group in enumerate(products.layout.groups):
@@ -111,7 +185,7 @@ def _unequal(products: Products) -> list[bool]:
     return flags
 
 
-def _search(problem: Problem, unequal: list[bool], progress: Progress) -> Descent[Deviance]:
+def search(problem: Problem, unequal: list[bool], progress: Progress) -> Descent[Deviance]:
     """Find the best optimum.
 
     Unbalanced data with few levels can have several: a small group that stands far out is either
@@ -144,17 +218,20 @@ def _estimate(
     method: str,
     converged: bool,
     tangled: list[str],
+    excess: float = 1.0,
 ) -> Estimate:
-    """Leave the standard form for the user's units."""
+    """Leave the standard form for the user's units. sigma^2 is its best value over `excess`."""
     transform, kept, null = products.fixed_basis
     df = state.problem.df
     # The last column combines [X y] into the residual, scaled so that its sum of squares is 1.
     whiten = transform.dot(state.unwhiten.T)
     length = 1 / float(whiten[-1, -1])
-    sigma = length / math.sqrt(df)
+    sigma = length / math.sqrt(df * excess)
 
-    deviance = state.value + df * (1 + math.log(2 * math.pi / transform[-1, -1] ** 2 / df))
-    if method == "REML":
+    deviance = state.value + df * (
+        excess + math.log(2 * math.pi / transform[-1, -1] ** 2 / df / excess)
+    )
+    if method != "ML":
         deviance -= 2 * np.log(transform[kept].diagonal()[:-1]).sum()
     if design.rows.weights is not None:
         deviance -= np.log(design.rows.weights).sum()
@@ -164,11 +241,16 @@ def _estimate(
     coefficients = {"mean": Coefficients(beta, beta_root, basis, np.empty((beta.size, 0)))}
     degenerate, covariance = state.variances <= 0, to_matrix(products.cone, state.point)
     optimum, scale = Optimum(products.group_basis, covariance, converged), sigma
-    degrees = Satterthwaite(state, products.layout, sigma * products.group_basis.T)
-    if isinstance(state, Uneven):
+    degrees = (ByMoments if method == "ANOVA" else Satterthwaite)(
+        state, sigma * products.group_basis.T
+    )
+    correlation = state.correlation if isinstance(state, Uneven) else None
+    if isinstance(state, Uneven) and "dispersion" in design.sides:
         coefficients["dispersion"] = own = _dispersion(state, degrees, sigma)
         optimum = optimum._replace(coefficients=own.values)
         scale = baseline_scale(design, own.values)
+    if correlation is not None:
+        optimum = optimum._replace(coefficients=np.r_[optimum.coefficients, correlation.point])
     return Estimate(
         method=method,
         loglik=-float(deviance) / 2,
@@ -181,21 +263,22 @@ def _estimate(
         root=sigma * products.group_basis.dot(state.root) * ~degenerate,
         covariance_slopes=None,
         degenerate=degenerate,
-        modes=state.whitened[:, -1] * math.sqrt(df),
+        modes=state.whitened[:, -1] * math.sqrt(df * excess),
         coupling=state.whitened[:, :-1],
         pattern=state.problem.pattern,
         factor=state.factor,
         inverse=state.inverse,
         tangled=tangled,
+        correlation=correlation,
     )
 
 
 def _dispersion(state: Uneven, degrees: Satterthwaite, sigma: float) -> Coefficients:
     """The coefficients of log(sigma), which in standard form are log(sigma) and gamma."""
     size, basis = state.problem.cone.size, state.model.basis
-    values = basis.transform @ np.r_[math.log(sigma), state.point[size:]]
+    values = basis.transform @ np.r_[math.log(sigma), state.gamma]
     errors = math.sqrt(2) * degrees.spread.T
-    shared = np.vstack([degrees.sigma_slopes @ errors / 2, errors[size:]])
+    shared = np.vstack([state.sigma_slopes @ errors / 2, errors[size:][: state.gamma.size]])
     apart = np.zeros((len(shared), len(state.unwhiten)))
     apart[0, -1] = (2 * state.problem.df) ** -0.5
     root = basis.transform @ np.hstack([apart, shared])

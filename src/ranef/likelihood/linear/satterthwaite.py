@@ -1,24 +1,22 @@
 """Satterthwaite's (1946) degrees of freedom, from the observed Hessian as in lmerTest.
 
 A variance estimate v has 2 v^2 / Var(v) degrees of freedom. Write v = sigma^2 c(G), where G
-includes any dispersion coefficients. Given G, the estimate of log sigma^2 has variance 2 / df, and
-G has covariance 2 inv(H), so
+includes any parameters of the residuals. Given G, the estimate of log sigma^2 has variance 2 / df,
+and G has covariance 2 inv(H), so
 
     1 / df(v) = 1 / df + d' inv(H) d,   d = gradient of log v along the profile.
 """
 
+import math
 from functools import cached_property
 
 import numpy as np
 
-from ranef.algebra.blas import N
-from ranef.algebra.dense import times
-from ranef.algebra.layout import Layout
-from ranef.algebra.levelwise import transform
 from ranef.likelihood.chart import Chart
 from ranef.likelihood.hessian import measure_hessian, spread_on_face
 from ranef.likelihood.linear.deviance import Deviance
-from ranef.likelihood.linear.dispersion import Uneven
+from ranef.likelihood.linear.kenward_roger import KenwardRoger
+from ranef.likelihood.linear.uneven import Uneven
 from ranef.runtime.arrays import Floats
 from ranef.runtime.progress import Progress
 
@@ -26,8 +24,8 @@ from ranef.runtime.progress import Progress
 class Satterthwaite:
     """`to_standard` turns a group's columns into sigma times their standard form."""
 
-    def __init__(self, state: Deviance, layout: Layout, to_standard: Floats) -> None:
-        self._state, self._layout, self._to_standard = state, layout, to_standard
+    def __init__(self, state: Deviance, to_standard: Floats) -> None:
+        self._state, self._to_standard = state, to_standard
 
     def __call__(
         self,
@@ -46,21 +44,20 @@ class Satterthwaite:
         cone, df = self._state.problem.cone, self._state.problem.df
         if not self._state.point.size:
             return np.full(variance.size, float(df))
-        slopes = (self._slopes @ whitened * whitened).sum(1)
+        slopes = (self._state.slopes[:, :-1, :-1] @ whitened * whitened).sum(1)
         if unseen is not None:
             z = self._to_standard @ unseen
             slopes[: cone.size] += cone.weights[:, None] * z[cone.rows] * z[cone.columns]
         if noise is not None and isinstance(self._state, Uneven):
-            slopes[cone.size :] += 2 * self._state.model.basis.transform[:, 1:].T @ noise
-        gradient = slopes / (variance + 1e-300) + self.sigma_slopes[:, None]
+            slopes[cone.size :][: self._state.gamma.size] += (
+                2 * self._state.model.basis.transform[:, 1:].T @ noise
+            )
+        gradient = slopes / (variance + 1e-300) + self._sigma_slopes[:, None]
         return np.asarray(1 / (1 / df + np.square(self.spread.dot(gradient)).sum(0)))
 
-    @cached_property
-    def sigma_slopes(self) -> Floats:
-        """The gradient of log(sigma^2) along the profile."""
-        state = self._state
-        own = -state.moments.observed / state.problem.df
-        return np.concatenate([own, state.sigma_slopes]) if isinstance(state, Uneven) else own
+    @property
+    def _sigma_slopes(self) -> Floats:
+        return self._state.sigma_slopes
 
     @cached_property
     def spread(self) -> Floats:
@@ -73,19 +70,17 @@ class Satterthwaite:
             return spread_on_face(cone, state, chart, measure_hessian(cone, state, chart, progress))
 
     @cached_property
-    def _slopes(self) -> Floats:
-        """The derivatives of the whitened coefficients' covariance: (m, p, p)."""
-        state, cone = self._state, self._state.problem.cone
-        pulled = np.empty_like(state.whitened)  # Z' inv(V) T, whitened
-        transform(state.problem.tables, state.unroot, N, state.whitened, pulled)
-        kinds = [
-            pulled[start : start + group.levels]
-            for group in self._layout.groups
-            for start in range(group.effects.start, group.effects.stop, group.levels)
-        ]
-        entries = zip(cone.rows.tolist(), cone.columns.tolist(), cone.weights.tolist(), strict=True)
-        slopes = [weight * times(kinds[a].T, kinds[b]) for a, b, weight in entries]
-        if isinstance(state, Uneven):
-            left = state.unexplained
-            slopes += [times(left * (2 * state.weights * d), left.T) for d in state.model.d]
-        return np.array(slopes)[:, :-1, :-1]
+    def kenward_roger(self) -> KenwardRoger:
+        return KenwardRoger(self._state)
+
+
+class ByMoments(Satterthwaite):
+    """Away from the likelihood's optimum, the expected information stands in for the observed."""
+
+    @cached_property
+    def spread(self) -> Floats:
+        return self.kenward_roger.root.T / math.sqrt(2)
+
+    @property
+    def _sigma_slopes(self) -> Floats:
+        return -self._state.traces / self._state.problem.df

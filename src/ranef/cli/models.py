@@ -1,0 +1,193 @@
+"""The commands that make a model from a table."""
+
+import json
+from typing import Annotated, Any, cast
+
+from typer import Argument, Option
+
+import ranef
+from ranef import datasets
+from ranef.cli.options import (
+    FAMILIES,
+    LIFETIMES,
+    SCALES,
+    Data,
+    Dispersion,
+    Formula,
+    Json,
+    Level,
+    Levels,
+    Link,
+    Resamples,
+    Save,
+    Scale,
+    Seed,
+    Weights,
+    ZeroInflation,
+    level_order,
+    named_priors,
+    refuse_overwriting,
+    source,
+)
+from ranef.cli.output import as_csv, records, reporting
+from ranef.errors import require_choice
+
+
+def fit(
+    data: Data,
+    formula: Formula,
+    family: Annotated[str, Option(help=f"{FAMILIES} {LIFETIMES}, or cox.")] = "gaussian",
+    link: Link = None,
+    method: Annotated[
+        str | None, Option(help="REML (the default for linear models), ML or ANOVA.")
+    ] = None,
+    weights: Weights = None,
+    quadrature: Annotated[
+        str, Option(metavar="auto|N", help="Points of adaptive quadrature; 1 is Laplace.")
+    ] = "auto",
+    dispersion: Dispersion = None,
+    zero_inflation: ZeroInflation = None,
+    residual: Annotated[
+        str | None, Option(metavar="KIND(TIME|ID)", help="Correlated residuals: ar1, cs or us.")
+    ] = None,
+    levels: Levels = None,
+    df: Annotated[str, Option(help="satterthwaite or kenward-roger.")] = "satterthwaite",
+    interval: Annotated[str, Option(help="wald, profile or bootstrap.")] = "wald",
+    resamples: Resamples = 1000,
+    seed: Seed = 0,
+    anova: Annotated[
+        int | None, Option(metavar="2|3", help="Add a test of each term, of this type.")
+    ] = None,
+    scale: Scale = "link",
+    as_json: Json = False,
+    save: Save = None,
+) -> None:
+    """Fit a model and print it."""
+    with reporting(quiet=not as_json):
+        refuse_overwriting(save, data)
+        require_choice("--anova", 3 if anova is None else anova, [2, 3])
+        require_choice("--scale", scale, SCALES)
+        options: dict[str, Any] = {
+            "link": link,
+            "method": method,
+            "weights": weights,
+            "quadrature": int(quadrature) if quadrature.isdecimal() else quadrature,
+            "dispersion": dispersion,
+            "zero_inflation": zero_inflation,
+            "residual": residual,
+            "levels": dict(map(level_order, levels or [])),
+        }
+        model, chosen = ranef.fit(formula, source(data), family, **options), cast("Any", scale)
+        if save is not None:
+            model.save(save)
+    with reporting(quiet=False):
+        simulation = {"resamples": resamples, "seed": seed}
+        if as_json:
+            tables = {
+                "coefficients": model.coefficients(0.95, df, interval, chosen, **simulation),
+                "variances": model.variances(
+                    None if interval == "wald" else interval, **simulation
+                ),
+            }
+            tables |= {"anova": model.anova(anova, df)} if anova else {}
+            rows = {name: records(table) for name, table in tables.items()}
+            print(json.dumps({"nobs": model.nobs, "loglik": model.loglik, **rows}, indent=2))
+        else:
+            print(model.summary(anova, chosen, df, interval, **simulation))
+
+
+def sample(
+    data: Data,
+    formula: Formula,
+    family: Annotated[str, Option(help=f"student, {FAMILIES} {LIFETIMES}.")] = "gaussian",
+    link: Link = None,
+    weights: Weights = None,
+    dispersion: Dispersion = None,
+    zero_inflation: ZeroInflation = None,
+    levels: Levels = None,
+    prior: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=PRIOR", help="Such as 'sd=exponential(1)'. May be repeated."),
+    ] = None,
+    prior_only: Annotated[bool, Option("--prior-only", help="Draw from the priors alone.")] = False,
+    chains: int = 4,
+    draws: Annotated[int, Option(help="How many each chain keeps.")] = 1000,
+    warmup: Annotated[int | None, Option(help="The moves in which each chain adapts.")] = None,
+    seed: Annotated[int | None, Option(help="Fixes the draws.")] = None,
+    level: Level = 0.95,
+    interval: Annotated[str, Option(help="equal-tailed or hdi.")] = "equal-tailed",
+    scale: Scale = "link",
+    loo: Annotated[bool, Option("--loo", help="Add leave-one-out cross-validation.")] = False,
+    as_json: Json = False,
+    save: Save = None,
+) -> None:
+    """Draw from a model's posterior and print its summary."""
+    from ranef.inference.bayes import summaries
+
+    with reporting(quiet=not as_json):
+        refuse_overwriting(save, data)
+        require_choice("--scale", scale, SCALES)
+        summaries.Interval(level, interval)  # refuses a wrong one before the work
+        if loo and prior_only:
+            raise ranef.RanefError("--loo needs a posterior, so it does not go with --prior-only.")
+        model = ranef.sample(
+            formula,
+            source(data),
+            family,
+            link=link,
+            weights=weights,
+            dispersion=dispersion,
+            zero_inflation=zero_inflation,
+            levels=dict(map(level_order, levels or [])),
+            priors=named_priors(prior or []),
+            prior_only=prior_only,
+            chains=chains,
+            draws=draws,
+            warmup=warmup,
+            seed=seed,
+        )
+        if save is not None:
+            model.save(save)
+        if not as_json:
+            print(model.summary(level, interval, cast("Any", scale)), flush=True)
+    with reporting(quiet=False):
+        score = model.loo() if loo else None
+        if as_json:
+            found = {
+                "nobs": model.nobs,
+                "coefficients": records(model.coefficients(level, interval, cast("Any", scale))),
+                "variances": records(model.variances(level, interval)),
+            }
+            found |= (
+                {"loo": {"elpd": score.elpd, "se": score.se, "p_loo": score.p_loo}} if score else {}
+            )
+            print(json.dumps(found, indent=2))
+        elif score:
+            print(f"\nCross-validation\n  {score}")
+
+
+def kaplan_meier(
+    data: Data,
+    formula: Annotated[str, Argument(help='In quotes, such as "Surv(time, event) ~ group".')],
+    weights: Annotated[str | None, Option(metavar="COLUMN", help="Counts of the rows.")] = None,
+    levels: Levels = None,
+    table: Annotated[bool, Option("--table", help="Print the curves instead, as CSV.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Estimate a survival curve for each group, and print their medians and log-rank test."""
+    with reporting(quiet=not (table or as_json)):
+        orders = dict(map(level_order, levels or []))
+        curves = ranef.kaplan_meier(formula, source(data), weights=weights, levels=orders)
+        if as_json:
+            tables = {"table": curves.table(), "medians": curves.medians()}
+            tables |= {"logrank": curves.logrank()} if len(tables["medians"]) > 1 else {}
+            rows = {name: records(own) for name, own in tables.items()}
+            print(json.dumps({"nobs": curves.nobs, **rows}, indent=2))
+        else:
+            print(as_csv(curves.table()) if table else f"{curves}\n", end="")
+
+
+def examples() -> None:
+    """List the bundled examples."""
+    for name in datasets.names():
+        print(f"{name}: {datasets.describe(name)}")

@@ -1,0 +1,101 @@
+"""The options that commands share, and how their text is read."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+import ranef
+from ranef import datasets
+from ranef.errors import nearest
+from ranef.runtime.files import local_path, writable_path
+
+Json = Annotated[bool, Option("--json", help="Print JSON, and nothing else, on standard output.")]
+Data = Annotated[str, Argument(help="A CSV or Parquet file, or an example's name.")]
+Levels = Annotated[
+    list[str] | None,
+    Option(metavar="COLUMN=A,B,C", help="A column's levels, baseline first. May be repeated."),
+]
+Formula = Annotated[str, Argument(help='In quotes, such as "y ~ x + (1 | group)".')]
+Link = Annotated[str | None, Option(help="Another link than the family's usual one.")]
+Weights = Annotated[
+    str | None, Option(metavar="COLUMN", help="Precisions, trials of proportions, or case weights.")
+]
+Dispersion = Annotated[
+    str | None, Option(metavar="FORMULA", help='For log sigma or log shape, such as "~ sex".')
+]
+ZeroInflation = Annotated[
+    str | None, Option(metavar="FORMULA", help='For extra zeros in counts, such as "~ 1".')
+]
+Scale = Annotated[str, Option(help="link, ratio, or for a Weibull model hazard or hazard_ratio.")]
+Save = Annotated[Path | None, Option(help="Save the model, for the commands that ask about one.")]
+Level = Annotated[float, Option(help="The intervals' coverage.")]
+Saved = Annotated[Path, Argument(help="A file that --save wrote.")]
+Df = Annotated[str | None, Option(help="For a linear fit: satterthwaite or kenward-roger.")]
+Interval = Annotated[str | None, Option(help="For a posterior: equal-tailed or hdi.")]
+Resamples = Annotated[int, Option(help="How many responses the bootstrap simulates.")]
+Seed = Annotated[int, Option(help="Fixes the simulations.")]
+FAMILIES = "gaussian, binomial, poisson, negbinomial, gamma, beta or ordinal."
+LIFETIMES = "For times to an event: weibull, exponential, lognormal, loglogistic"
+SCALES = ["link", "ratio", "hazard", "hazard_ratio"]
+GROUPS: dict[str, Any] = {"own": True, "typical": False, "average": "average"}
+
+
+def source(name: str) -> object:
+    """A file wins over an example of the same name."""
+    if os.path.isfile(name):  # noqa: PTH113 (Path's raises for a long name)
+        return name
+    if name in datasets.names():
+        return datasets.load(name)
+    if name.isidentifier():
+        hint = nearest(name, datasets.names()) or " `ranef examples` lists the examples."
+        raise ranef.RanefError(f"There is no file or example named {name!r}.{hint}")
+    return name
+
+
+def listed(option: str, text: str) -> tuple[str, list[str]]:
+    """From NAME=A,B,C."""
+    import csv
+
+    name, separator, values = text.partition("=")
+    if not (separator and values):
+        raise ranef.RanefError(f"{option} cannot be {text!r}. Write it as name=a,b,c.")
+    return name, next(csv.reader([values], skipinitialspace=True))
+
+
+def level_order(text: str) -> tuple[str, list[str]]:
+    return listed("--levels", text)
+
+
+def numbers(option: str, text: str | None) -> list[Any] | None:
+    try:
+        values = None if text is None else [float(own) for own in text.split(",")]
+    except ValueError:
+        raise ranef.RanefError(
+            f"{option} cannot be {text!r}. Give numbers, parted by commas."
+        ) from None
+    return values and [int(own) if own.is_integer() else own for own in values]
+
+
+def named_priors(texts: list[str]) -> dict[str, str]:
+    priors = {}
+    for text in texts:
+        name, separator, prior = text.rpartition("=")
+        if not separator:
+            raise ranef.RanefError(f"--prior cannot be {text!r}. Write it as 'sd=exponential(1)'.")
+        if name.strip() in priors:
+            raise ranef.RanefError(f"--prior names {name.strip()!r} twice. Keep one.")
+        priors[name.strip()] = prior
+    return priors
+
+
+def refuse_overwriting(target: Path | None, *inputs: str | Path) -> None:
+    if target is None:
+        return
+    path = writable_path(target)
+    for source in inputs:
+        with suppress(OSError):
+            if local_path(source).samefile(path):
+                raise ranef.RanefError(f"{str(target)!r} is an input. Write to another file.")

@@ -1,0 +1,66 @@
+"""Print tables, warnings and errors."""
+
+import json
+import math
+import re
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+import ranef
+from ranef.runtime.text import printable
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@contextmanager
+def reporting(quiet: bool) -> Iterator[None]:
+    """Show errors as messages, and warnings too unless the output itself has them."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("ignore" if quiet else "always", ranef.RanefWarning)
+        try:
+            yield
+        except ranef.RanefError as error:
+            _tell("Error", error)
+            raise typer.Exit(1) from None
+    for warning in caught:
+        _tell("Warning", warning.message)
+
+
+def _tell(kind: str, message: object) -> None:
+    print(f"{kind}:", "\n".join(map(printable, str(message).split("\n"))), file=sys.stderr)
+
+
+def show(table: "pd.DataFrame", as_json: bool) -> None:
+    from ranef.report.document import Document, Section, grid_of
+
+    print(
+        json.dumps(records(table), indent=2)
+        if as_json
+        else repr(Document([Section("", grid_of(table))])).lstrip("\n")
+    )
+
+
+def as_csv(table: "pd.DataFrame") -> str:
+    """A spreadsheet would run a label that starts like a formula, unless a quote leads it."""
+    active = re.compile(r"^(?![-+]?[0-9.]+$)(?=[-+=@\t\r])")
+    labels = {
+        n: [active.sub("'", s) for s in table[n]] for n in ("category", "group") if n in table
+    }
+    return table.assign(**labels).to_csv(index=False, na_rep="NA", lineterminator="\n")
+
+
+def records(table: "pd.DataFrame") -> list[dict[Any, Any]]:
+    """Rows for JSON, which has no NaN."""
+    return [
+        {
+            key: None if isinstance(v, float) and not math.isfinite(v) else v
+            for key, v in row.items()
+        }
+        for row in table.to_dict("records")
+    ]

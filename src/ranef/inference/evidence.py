@@ -1,0 +1,222 @@
+"""What the checks of a model's assumptions look at, from a fit or a posterior."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from ranef.design.columns import EVERY_ROW
+from ranef.design.groups import Levels
+from ranef.design.subset import units, with_rows
+from ranef.families.evaluation import Pointwise
+from ranef.families.family import Observed
+from ranef.inference import effects, residuals
+from ranef.inference.bayes import checks, predict, tables
+from ranef.inference.bayes.predictors import Predictors
+from ranef.inference.predictor import fitted_given
+from ranef.inference.refits.responses import refit
+from ranef.inference.residuals import Overdispersion
+from ranef.inference.simulate import draws
+from ranef.inference.survival import diagnostics
+from ranef.likelihood.estimate import Fitted
+from ranef.posterior.draws import Sampled
+from ranef.posterior.model import build_model
+from ranef.posterior.sampling import sample_posterior
+from ranef.runtime.arrays import Floats, Mask
+from ranef.runtime.progress import Progress
+
+SIMULATIONS = 200
+MOST_ROWS = 300_000
+"""That the refits for one grouping may have together, beyond the first three."""
+
+
+class Influence(NamedTuple):
+    level: str
+    term: str
+    shift: float
+    """Of that coefficient without that level, in standard errors."""
+    expected: float
+    """About the largest shift that chance would give, for a level of its size."""
+
+
+class Evidence(NamedTuple):
+    model: Observed
+    eta: Floats
+    residuals: Floats | None
+    """Independent and normal if the model is right."""
+    effects: dict[tuple[str, str], Floats]
+    """By group and term, each over its own sd."""
+    influence: dict[str, Influence]
+    overdispersion: Overdispersion | None
+    zeros: Floats | None
+    """The number in each of some simulations."""
+
+
+def from_fit(fitted: Fitted) -> Evidence:
+    design, family, response, estimate = fitted
+    given, random, normal = fitted_given(fitted, own=True), np.random.default_rng(0), None
+    if family.free_baseline:
+        scores = diagnostics.residuals(fitted, "martingale", random)
+    else:
+        scores = Pointwise(family, response, order=3).at(EVERY_ROW, given, 1)[1]
+    if family.linear:
+        normal = residuals.residuals(fitted, "pearson")
+        if own := estimate.correlation:
+            normal = own.whiten((normal * own.sds())[None])[0]
+    elif response.times is not None and not family.free_baseline:
+        normal = diagnostics.residuals(fitted, "quantile", random)
+    elif not (response.labels or family.free_baseline):
+        normal = residuals.quantile_residuals(fitted, random, conditional=True)
+
+    def without(rows: Mask) -> Floats | None:
+        kept = np.flatnonzero(~rows)
+        other = refit(fitted._replace(design=with_rows(design, kept)), response.take(kept))
+        same = other and np.array_equal(other.estimate.fixed_basis.kept, estimate.fixed_basis.kept)
+        return (
+            other.estimate.beta
+            if other and same and not other.estimate.coefficients["mean"].infinite.any()
+            else None
+        )
+
+    table, sds = (
+        effects.effect_table(design, estimate, False, 0.5),
+        np.linalg.norm(estimate.root, axis=1),
+    )
+    own_effects = {
+        (str(group), str(term)): _standardised(
+            rows["estimate"].to_numpy() / sd, np.square(rows["std_error"].to_numpy() / sd)
+        )
+        for ((group, term), rows), sd in zip(
+            table.groupby(["group", "term"], sort=False), sds, strict=True
+        )
+        if sd
+    }
+    zeros = None
+    if family.counts:
+        zeros = np.array(
+            [np.sum(own == 0) for own in draws(fitted, SIMULATIONS, random, True)], float
+        )
+    influence = _influence(fitted, estimate.beta, estimate.beta_root, scores, without, 20)
+    return Evidence(
+        fitted,
+        given.eta,
+        normal,
+        own_effects,
+        influence,
+        residuals.overdispersion(fitted),
+        zeros,
+    )
+
+
+def from_draws(sampled: Sampled) -> Evidence:
+    _, family, response, *_ = specification = sampled.specification
+    predictors, pointwise, random = (
+        Predictors.of_fitted(sampled),
+        Pointwise(family, response),
+        np.random.default_rng(0),
+    )
+    eta, scores, squares, spread = out = np.zeros((4, response.values.size))
+    rigid = family.discrete and family.scale_name is None and not response.labels
+
+    def work(block: slice) -> None:
+        given = predictors.at(block)
+        out[:2, block] = given.eta.mean(1), pointwise.at(block, given, 1)[1].mean(1)
+        if rigid:
+            variance = family.variance(given).mean(1)
+            squares[block] = (
+                np.square(response.values[block, None] - family.mean(given)).mean(1) / variance
+            )
+            spread[block] = 2 + 1 / (variance * np.square(np.ravel(given.sizes)))
+
+    predictors.each_block("Checking", work)
+    model, beta = build_model(specification), sampled.coefficients["mean"]
+
+    def without(rows: Mask) -> Floats:
+        with Progress("Refitting") as progress:
+            other = sample_posterior(
+                model.without(rows), sampled.draws.settings._replace(draws=250), progress
+            )
+        return np.asarray(other.coefficients["mean"].mean(1))
+
+    used = spread < 1000
+    excess = (
+        Overdispersion(
+            float(squares[used].mean()),
+            float((squares[used] - 1).sum() / spread[used].sum() ** 0.5),
+        )
+        if rigid and used.any()
+        else None
+    )
+    zeros = (
+        np.sum(predict.simulate(sampled, SIMULATIONS, random, True) == 0, 1) * 1.0
+        if family.counts
+        else None
+    )
+    own_effects = {}
+    for (group, term, _, rows), sd in zip(tables.effect_rows(sampled), sampled.sds, strict=True):
+        ratios = sampled.draws.effects[rows] / sd
+        own_effects[group, term] = _standardised(ratios.mean(1), ratios.var(1))
+    root = (beta - beta.mean(1, keepdims=True))[:, :: max(beta.shape[1] // 500, 1)]
+    return Evidence(
+        specification,
+        eta,
+        None if response.labels else checks.residuals(sampled, "quantile", random),
+        own_effects,
+        _influence(specification, beta.mean(1), root / root.shape[1] ** 0.5, scores, without, 3),
+        excess,
+        zeros,
+    )
+
+
+def _standardised(means: Floats, variances: Floats) -> Floats:
+    """From those of effects over their sd. An estimate varies less, by what is still uncertain."""
+    informed = variances < 0.95
+    return np.asarray(means[informed] / np.sqrt(1 - variances[informed]))
+
+
+def _influence(
+    model: Observed,
+    beta: Floats,
+    root: Floats,
+    scores: Floats,
+    without: Callable[[Mask], Floats | None],
+    most: int,
+) -> dict[str, Influence]:
+    """Refit without each of the levels whose rows pull hardest on the coefficients."""
+    design, found, errors = model.design, {}, np.linalg.norm(root, axis=1)
+    pulls = design.fixed_matrix(design.rows, slice(0, design.rows.length)) * scores
+
+    def strongest(levels: Levels) -> Iterator[Influence]:
+        totals = np.array([np.bincount(levels.codes, own) for own in pulls])
+        sizes = np.max(np.abs(root @ root.T @ totals)[errors > 0] / errors[errors > 0, None], 0)
+        order, labels = levels.listed
+        for place in np.argsort(-sizes[order])[
+            : min(most, max(MOST_ROWS // design.rows.length, 3))
+        ]:
+            if (other := without(levels.codes == order[place])) is not None:
+                shifts = np.abs(other - beta) / np.where(errors > 0, errors, np.inf)
+                share, tests = (
+                    np.mean(levels.codes == order[place]),
+                    len(levels) * np.count_nonzero(errors),
+                )
+                expected = -special.ndtri(0.025 / tests) * np.sqrt(share / (1 - share))
+                yield Influence(
+                    labels[place],
+                    design.fixed.names[shifts.argmax()],
+                    float(shifts.max()),
+                    float(expected),
+                )
+
+    for name, levels in units(design).items():
+        if (
+            len(levels) > 2
+            and errors.any()
+            and (
+                own := max(
+                    strongest(levels), key=lambda i: i.shift / max(i.expected, 1), default=None
+                )
+            )
+        ):
+            found[name] = own
+    return found

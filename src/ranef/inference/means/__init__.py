@@ -1,0 +1,1 @@
+"""Marginal means, contrasts, slopes and hypotheses, for fits and posteriors alike."""

@@ -1,0 +1,213 @@
+"""The reference grid (Searle, Speed and Milliken 1980): rows of the model matrix for some cells.
+
+A cell's row is the mean over the levels of all other factors, with covariates at their means. Each
+term is averaged over its own columns alone, so the whole grid is never formed.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ranef.design.columns import CodedTerm, Columns
+from ranef.design.design import Design
+from ranef.design.expressions import FACTOR_MAKERS
+from ranef.design.frame import Frame
+from ranef.errors import RanefError, listing, nearest
+from ranef.formula.syntax import Call, Name, Node
+from ranef.runtime.arrays import Floats, Integers
+from ranef.runtime.memory import require_memory
+from ranef.table.columns import Column, as_factor, take
+from ranef.table.factor import Factor, spell
+
+FEW_VALUES = 12
+MAX_CELLS = 10_000
+
+
+class Axis(NamedTuple):
+    """The values that a column takes in the grid."""
+
+    values: Column
+    labels: list[Any]
+
+
+class Cells(NamedTuple):
+    labels: dict[str, list[Any]]
+    matrices: dict[str, Floats]
+    """For each predictor, shape (cells, columns)."""
+    offset: Floats
+
+
+class Grid:
+    """The cells are the combinations of `shown`, the first varying fastest."""
+
+    def __init__(
+        self,
+        design: Design,
+        shown: Sequence[str],
+        at: Mapping[str, Any] | None,
+        sides: Sequence[str],
+    ) -> None:
+        self._design, formula = design, design.formula
+        self._parts = {"mean": design.fixed} | {name: design.sides[name] for name in sides}
+        self._nodes = [*formula.variables(False, sides), *formula.offsets]
+        self._known = list(dict.fromkeys(name for node in self._nodes for name in node.columns()))
+        if not isinstance(at, Mapping | None):
+            raise RanefError("at must map names to values, as in {'age': 14} or {'age': [10, 14]}.")
+        stated, self.shown = (
+            {self.column(name): own for name, own in (at or {}).items()},
+            list(map(self.column, shown)),
+        )
+        if len(set(self.shown)) < len(self.shown):
+            raise RanefError(f"{listing(shown)} name a column twice. Keep each once.")
+        self.axes = {name: self._axis(name, stated.get(name)) for name in self._known}
+        if (count := math.prod(len(self.axes[name].labels) for name in self.shown)) > MAX_CELLS:
+            raise RanefError(
+                f"That makes {count:,} cells, and the limit is {MAX_CELLS:,}. Choose some levels "
+                "with at."
+            )
+
+    def column(self, name: object) -> str:
+        """From a column's name, or from a variable's such as factor(dose)."""
+        for node in self._nodes:
+            if (
+                name not in self._known
+                and str(node) == name
+                and len(own := set(node.columns())) == 1
+            ):
+                return own.pop()
+        if not isinstance(name, str) or name not in self._known:
+            has = f"It has {listing(self._known, 20)}." if self._known else "It has none."
+            raise RanefError(
+                f"The model has no fixed predictor {name!r}.{nearest(str(name), self._known)} {has}"
+            )
+        return name
+
+    def is_factor(self, name: str) -> bool:
+        return any(_makes_factor(node, name) for node in self._nodes) or (
+            isinstance(column := self._design.rows.frame.columns[name], Factor)
+            and column.kind != "number"
+        )
+
+    def cells(self) -> Cells:
+        places = _combinations([len(self.axes[name].labels) for name in self.shown])
+        labels = {
+            name: [self.axes[name].labels[j] for j in own]
+            for name, own in zip(self.shown, places, strict=True)
+        }
+        matrices = {
+            name: np.hstack(
+                [np.empty((places.shape[1], 0)), *(self._term(term) for term in columns.terms)]
+            )
+            for name, columns in self._parts.items()
+        }
+        offset = np.zeros(places.shape[1])
+        for node in self._design.formula.offsets:
+            offset += (
+                self._design.encoder.evaluator(self._frame([node]))
+                .column(node)
+                .reshape(-1, offset.size)
+                .mean(0)
+            )
+        return Cells(labels, matrices, offset)
+
+    def slopes(self, covariate: str) -> Cells:
+        """The cells' derivatives, by central differences."""
+        if self.is_factor(name := self.column(covariate)):
+            raise RanefError(f"{name!r} is a factor, so it has no slope. Use contrasts for it.")
+        axis, step, ends = (
+            self.axes[name],
+            2.0 ** round(math.log2(1e-5 * (self._numbers(name).std() or 1))),
+            [],
+        )
+        for side in (1, -1):
+            self.axes[name] = axis._replace(values=np.array(axis.labels) + side * step)
+            ends.append(self.cells())
+        self.axes[name], (up, down) = axis, ends
+        matrices = {
+            key: (up.matrices[key] - down.matrices[key]) / (2 * step) for key in up.matrices
+        }
+        return Cells(up.labels, matrices, (up.offset - down.offset) / (2 * step))
+
+    def _term(self, term: CodedTerm) -> Floats:
+        frame, width = self._frame(term.variables, term.stop - term.start), term.stop - term.start
+        variables = self._design.encoder.encode(term.variables, frame)
+        values = Columns((replace(term, start=0, stop=width),)).fill(
+            np.empty((width, frame.length)), variables
+        )
+        count = math.prod(len(self.axes[name].labels) for name in self.shown)
+        return np.asarray(values.reshape(width, -1, count).mean(1).T)
+
+    def _frame(self, nodes: Sequence[Node], width: int = 1) -> Frame:
+        """The cells, once for each combination of the other columns that these nodes read."""
+        names = list(
+            dict.fromkeys([*self.shown, *(name for node in nodes for name in node.columns())])
+        )
+        sizes = [len(self.axes[name].labels) for name in names]
+        require_memory(
+            math.prod(sizes) * (width + 2.0 * len(names)),
+            "the grid of means",
+            "Choose some levels with at.",
+        )
+        places = _combinations(sizes)
+        columns = {
+            name: take(self.axes[name].values, own) for name, own in zip(names, places, strict=True)
+        }
+        return Frame(columns, np.ones(places.shape[1], bool), {})
+
+    def _numbers(self, name: str) -> Floats:
+        column = self._design.rows.frame.columns[name]
+        return (
+            column.values[column.codes] if isinstance(column, Factor) else np.asarray(column, float)
+        )
+
+    def _axis(self, name: str, stated: Any) -> Axis:
+        wanted = (
+            None if stated is None else list(dict.fromkeys(stated if np.ndim(stated) else [stated]))
+        )
+        if self.is_factor(name):
+            return self._levels(name, wanted)
+        if wanted is None and name in self.shown:
+            wanted = list(np.unique(self._numbers(name)))
+            if len(wanted) > FEW_VALUES:
+                raise RanefError(
+                    f"{name!r} is a covariate with many values. Choose some with at, as in "
+                    f"at={{{name!r}: [...]}}."
+                )
+        try:
+            values = np.array([self._numbers(name).mean()] if wanted is None else wanted, float)
+        except (TypeError, ValueError):
+            values = np.empty(0)
+        if not (values.size and values.ndim == 1 and np.isfinite(values).all()):
+            raise RanefError(
+                f"{name!r} is a covariate, so at must give it numbers, not {stated!r}."
+            )
+        return Axis(values, values.tolist())
+
+    def _levels(self, name: str, wanted: list[Any] | None) -> Axis:
+        column = self._design.rows.frame.columns[name]
+        factor = as_factor(column).without_unused()
+        factor = factor.keep(factor.order())
+        rows = np.empty(len(factor.levels), np.int64)
+        rows[factor.codes] = np.arange(factor.codes.size)
+        labels = factor.labels if wanted is None else [spell(value) for value in wanted]
+        for label in (label for label in labels or [""] if label not in factor.labels):
+            raise RanefError(
+                f"{name!r} has no level {label!r}. It has {listing(factor.labels, 12)}."
+            )
+        return Axis(take(column, rows[factor.by_label.get_indexer(pd.Index(labels))]), labels)
+
+
+def _combinations(sizes: list[int]) -> Integers:
+    """A row for each axis. The first varies fastest."""
+    return np.indices(sizes[::-1]).reshape(len(sizes), math.prod(sizes))[::-1]
+
+
+def _makes_factor(node: Node, name: str) -> bool:
+    match node:
+        case Call(function=function, arguments=[Name(name=inner)]) if function in FACTOR_MAKERS:
+            return inner == name
+    return False

@@ -1,0 +1,1 @@
+"""Answers that need refits: profiles, the bootstrap, tests of group terms, power."""

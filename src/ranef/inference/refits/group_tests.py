@@ -1,0 +1,67 @@
+"""Test each group term by leaving it out.
+
+A variance cannot be negative, so under the smaller model the likelihood ratio is not chi-square.
+With one effect it is an equal mixture of chi-squares on df - 1 and df (Stram and Lee 1994). With
+several at once, that mixture is an upper bound for the p-value (Kodde and Palm 1986).
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import pandas as pd
+from scipy import special
+
+from ranef.design.design import Design, build_design
+from ranef.formula.terms import GroupTerm, Term, term_name
+from ranef.inference.refits.bootstrap import likelihood_ratio_p
+from ranef.likelihood.estimate import Fitted
+from ranef.likelihood.fitting import fit_model
+
+COLUMNS = ["group", "term", "loglik", "statistic", "df", "p_value"]
+
+
+def group_test_table(fitted: Fitted, bootstrap: int, seed: int) -> pd.DataFrame:
+    design, family, response, estimate = fitted
+    if estimate.method == "ANOVA":
+        fitted = fit_model(design, family, response, "REML", None)
+    method, points, rows = fitted.estimate.method, estimate.optimum.quadrature, []
+    for bar, term in _droppable(design):
+        rest = replace(bar, terms=tuple(own for own in bar.terms if own != term))
+        bars = tuple(
+            rest if own is bar else own
+            for own in design.formula.group_terms
+            if own is not bar or rest.terms
+        )
+        smaller = build_design(
+            replace(design.formula, group_terms=bars), design.rows.frame, design.weights_name
+        )
+        small = fit_model(smaller, family, response, method, points)
+        statistic = max(2 * (fitted.estimate.loglik - small.estimate.loglik), 0.0)
+        df = fitted.estimate.parameter_count - small.estimate.parameter_count
+        p = (
+            special.chdtrc(df, statistic)
+            + (special.chdtrc(df - 1, statistic) if df > 1 else statistic < 1e-6)
+        ) / 2
+        rows.append(
+            [
+                term_name(bar.group),
+                term_name(term),
+                small.estimate.loglik,
+                statistic,
+                df,
+                min(p, 1.0),
+            ]
+        )
+        rows[-1] += [likelihood_ratio_p(small, fitted, bootstrap, seed)] if bootstrap else []
+    return pd.DataFrame(rows, columns=COLUMNS + ["p_bootstrap"] * bool(bootstrap))
+
+
+def _droppable(design: Design) -> Iterator[tuple[GroupTerm, Term]]:
+    """A term stays while a higher one is there, unless they are uncorrelated numeric columns."""
+    for bar in design.formula.group_terms:
+        apart = not bar.correlated and not any(
+            node in design.encoder.factors for term in bar.terms for node in term
+        )
+        for term in bar.terms:
+            if apart or not any(set(term) < set(other) for other in bar.terms):
+                yield bar, term

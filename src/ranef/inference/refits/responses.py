@@ -1,0 +1,98 @@
+"""New responses from a fit, in the form that a refit takes."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from ranef.errors import RanefError
+from ranef.families.family import Response, Times
+from ranef.families.lifetime import Lifetime
+from ranef.inference.simulate import Simulator
+from ranef.likelihood.estimate import Fitted
+from ranef.likelihood.fitting import fit_model
+from ranef.runtime.arrays import Floats
+from ranef.runtime.progress import Progress
+from ranef.runtime.threads import one_blas_thread, run_in_steps
+
+Batch = list[Response]
+
+
+class Source:
+    def __init__(self, fitted: Fitted) -> None:
+        self._fitted, times = fitted, fitted.response.times
+        if times is not None and (
+            fitted.family.free_baseline or not (times.exact | times.censored).all()
+        ):
+            raise RanefError(
+                "This needs new data from the model, which a Cox model cannot give, nor one whose "
+                "times lie in intervals. Use profile intervals and the usual tests."
+            )
+        self._simulator = Simulator(fitted)
+
+    def each_batch(
+        self, task: str, count: int, seed: int, work: Callable[[int, Batch], Iterator[int]]
+    ) -> None:
+        """Call `work` with each batch and its first number, on threads. It yields its progress.
+
+        Each batch has its own random stream, so the threads change nothing.
+        """
+        size = max(self._simulator.batch, count // 1000)
+
+        def job(first: int) -> Iterator[int]:
+            with np.errstate(all="ignore"):
+                yield from work(
+                    first,
+                    self._draw(np.random.default_rng([seed, first]), min(size, count - first)),
+                )
+
+        with Progress(task, count) as progress, one_blas_thread():
+            run_in_steps([job(first) for first in range(0, count, size)], progress.step)
+
+    def _draw(self, random: np.random.Generator, count: int) -> Batch:
+        _, family, response, _ = self._fitted
+        if not isinstance(family, Lifetime):
+            return [Response(own, *response[1:]) for own in self._simulator.draw(random, count)]
+        given, times = self._simulator.given(random, count), response.lifetimes
+        gone = 0.0 if times.entry is None else family.cdf(times.entry, given)
+        drawn = family.quantile(
+            gone + (1 - gone) * random.uniform(1e-300, 1, given.eta.shape), given
+        )
+        ends = _censoring_times(times, random, count)
+        pairs = zip(np.minimum(drawn, ends), np.where(drawn <= ends, drawn, np.inf), strict=True)
+        return [
+            response._replace(values=lower, times=Times(times.entry, lower, upper))
+            for lower, upper in pairs
+        ]
+
+
+def _censoring_times(times: Times, random: np.random.Generator, count: int) -> Floats:
+    """A censored row keeps its own. The others get a later one, by Kaplan-Meier for censoring."""
+    moments, counts = np.unique(times.lower[times.censored], return_counts=True)
+    at_risk = (
+        times.lower.size
+        - np.sort(times.lower[~times.censored]).searchsorted(moments, "right")
+        - (counts.cumsum() - counts)
+    )
+    if times.entry is not None:
+        at_risk -= times.entry.size - np.sort(times.entry).searchsorted(moments)
+    hazard = np.cumsum(-np.log(np.maximum(1 - counts / at_risk, 1e-300)))
+    passed = np.r_[0, hazard][moments.searchsorted(times.lower)]
+    drawn = np.r_[moments, np.inf][
+        hazard.searchsorted(passed + random.standard_exponential((count, passed.size)))
+    ]
+    return np.where(times.censored, times.lower, drawn)
+
+
+def refit(fitted: Fitted, response: Response) -> Fitted | None:
+    """By the same method. None if this response has no such fit."""
+    design, family, _, estimate = fitted
+    seen = response.values if response.times is None else response.times.upper
+    if seen.min() == seen.max() or (
+        family.ordered and np.unique(seen).size < response.categories.size
+    ):
+        return None
+    try:
+        found = fit_model(design, family, response, estimate.method, estimate.optimum.quadrature)
+    except (RanefError, np.linalg.LinAlgError):
+        return None
+    return found if found.estimate.optimum.converged else None
