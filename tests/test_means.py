@@ -13,7 +13,7 @@ import ranef
 from ranef.inference.means.adjust import range_tail
 
 TABLE = mixed_table()
-FORMULA = "y ~ f * poly(x, 2) + factor(top) * f + I(u > 0) + offset(log(w)) + (1 | g)"
+FORMULA = "y ~ f * poly(x, 2) + factor(top) * f + u + I(u > 0) + offset(log(w)) + (1 | g)"
 
 
 def whole_grid(**values):
@@ -144,3 +144,30 @@ def test_hypotheses(fit):
 def test_bad_questions_are_refused(fit, call, arguments, message):
     with pytest.raises(ranef.RanefError, match=message):
         getattr(fit, call)(**arguments)
+
+
+def test_a_factor_cut_from_a_covariate_is_averaged_like_any_other():
+    data = TABLE.assign(high=TABLE["u"] > 0)
+    cut, plain = (ranef.fit(f"y ~ f * {own} + (1 | g)", data) for own in ("I(u > 0)", "high"))
+    pd.testing.assert_frame_equal(cut.means("f"), plain.means("f"))
+    assert cut.means("I(u > 0)")["estimate"].tolist() == approx(plain.means("high")["estimate"])
+
+
+def test_latent_means_do_not_depend_on_the_baseline():
+    wine = ranef.datasets.load("wine")
+    fits = [
+        ranef.fit("rating ~ temp + (1 | judge)", wine, family="ordinal", levels={"temp": order})
+        for order in (["cold", "warm"], ["warm", "cold"])
+    ]
+    first, second = (fit.means("temp", scale="link").set_index("temp").sort_index() for fit in fits)
+    pd.testing.assert_frame_equal(first, second, atol=1e-3)
+    with pytest.raises(ranef.RanefError, match="'cold' must sum to zero"):
+        fits[0].contrasts("temp", custom={"cold": [1, 0]})
+
+
+def test_a_slope_in_a_logarithm_is_right_near_zero():
+    fit = ranef.fit("y ~ log(w)", TABLE)
+    slope = fit.coefficients()["estimate"][1]
+    assert fit.slopes("w", at={"w": {1e-9}})["estimate"][0] == approx(slope * 1e9)
+    with pytest.raises(ranef.RanefError, match="a value or a list of values"):
+        fit.slopes("w", at={"w": [1, [2]]})

@@ -79,6 +79,7 @@ def test_profiles_of_sds_in_a_balanced_design(effect):
 @pytest.mark.filterwarnings("ignore:The correlation of")
 def test_quick_refits_are_those_of_the_general_search(sleep, monkeypatch):
     data = sleep[:70].assign(w=np.linspace(0.5, 2, 70)).drop([3, 20, 21])
+    monkeypatch.setattr("ranef.inference.refits.responses.SHORT_BATCH", 250)
     found = [
         ranef.fit("Reaction ~ Days + offset(w) + (Days | Subject)", data, weights="w")
         for _ in range(2)
@@ -201,6 +202,9 @@ def test_checks_pass_a_right_model_and_find_each_fault():
             "gaussian",
         ),
         ({"constant variance"}, "x", 3 * x + level + noise * (1 + 0.8 * (x > 0)), "gaussian"),
+        ({"linearity"}, "x", x + 0.3 * x**2 + level + noise, "gaussian"),
+        (set(), "x + I(x^2)", x + 0.3 * x**2 + level + noise, "gaussian"),
+        ({"variance by level"}, "x + I(g < 30)", x + level + noise * (1 + (g < 30)), "gaussian"),
         ({"collinearity"}, "x + twin", x + level + noise, "gaussian"),
         (
             {"overdispersion"},
@@ -253,3 +257,65 @@ def test_the_command_line_asks_the_same_questions(oats, tmp_path):
     for found, expected in pairs:
         pd.testing.assert_frame_equal(found.fillna(0).astype(expected.dtypes), expected.fillna(0))
     assert CliRunner().invoke(app, ["explain", path]).stdout == f"{fit.explain()}\n"
+
+
+def test_a_group_that_widens_the_errors_is_still_influential():
+    data = ranef.datasets.load("sleepstudy")
+    data["Reaction"] += 100 * data["Days"] * (data["Subject"] == data["Subject"][0])
+    assert "influence of Subject" in failed(ranef.fit("Reaction ~ Days + (Days | Subject)", data))
+
+
+def test_normal_effects_pass_in_sparse_counts():
+    def failures(seed):
+        random, g = np.random.default_rng(seed), np.arange(100).repeat(3)
+        x, level = random.normal(size=300), random.normal(size=100)[g]
+        data = pd.DataFrame({"g": g, "x": x, "y": random.poisson(np.exp(0.3 * x + level - 1))})
+        return "normality of g: Intercept" in failed(
+            ranef.fit("y ~ x + (1 | g)", data, family="poisson")
+        )
+
+    assert sum(map(failures, range(15))) <= 1
+
+
+def test_a_limit_of_zero_is_found_beside_a_correlated_slope():
+    random, g, x = np.random.default_rng(0), np.arange(6).repeat(6), np.tile(range(6), 6)
+    y = 0.7 * random.normal(size=6)[g] + 0.25 * x * random.normal(size=6)[g]
+    data = pd.DataFrame({"g": g, "x": x, "y": y + random.normal(size=36)})
+    fit, without = (ranef.fit(f"y ~ x + ({own} | g)", data) for own in ("x", "0 + x"))
+    assert fit.loglik - without.loglik < RISE
+    assert fit.variances(interval="profile")["conf_low"][0] == 0
+
+
+def test_weights_are_simulated_as_the_rows_that_they_count():
+    data = TABLE[:60].assign(times=np.arange(60) % 4 + 1)
+    weighted, repeated = (
+        ranef.fit("count ~ x + (1 | g)", own, family="poisson", weights=weights)
+        for own, weights in [(data, "times"), (data.loc[data.index.repeat(data["times"])], None)]
+    )
+    spreads = [fit.bootstrap(300)["x"].std() for fit in (weighted, repeated)]
+    assert spreads[0] == approx(spreads[1], rel=0.15)
+    assert ranef.power(weighted, "x", effects=0, simulations=200)["power"][0] < 0.12
+    with pytest.raises(ranef.RanefError, match="weights in 'w' must be whole"):
+        ranef.fit("count ~ x", TABLE, family="poisson", weights="w").bootstrap()
+
+
+def test_infinite_refits_spoil_the_bootstrap_but_not_power():
+    data = pd.DataFrame({"arm": ["a"] * 40 + ["b"] * 15, "y": [0, 1] * 20 + [1] + [0] * 14})
+    fit = ranef.fit("y ~ arm", data, family="binomial")
+    with pytest.warns(ranef.RanefWarning, match="no limits for 'arm.b.'"):
+        table = fit.coefficients(interval="bootstrap", resamples=100)
+    assert table["conf_high"].isna().tolist() == [False, True]
+    assert np.isneginf(fit.bootstrap(100)["arm[b]"]).mean() == approx((14 / 15) ** 15, abs=0.15)
+    table = ranef.power(fit, "arm", effects=[-2, -8], simulations=100)
+    assert table["power"][0] < table["power"][1] == 1
+
+
+def test_power_counts_studies_that_miss_a_category_and_marks_hopeless_ones(oats):
+    wine = ranef.datasets.load("wine")
+    fit = ranef.fit("rating ~ temp + contact + (1 | judge)", wine, family="ordinal")
+    assert ranef.power(fit, "temp", effects=0, simulations=40)["failed"][0] == 0
+    fit = ranef.fit("yield ~ Variety + (1 | Block:Variety)", oats)
+    with pytest.warns(ranef.RanefWarning, match="gave no test of 'Variety'"):
+        table = ranef.power(fit, "Variety", [2, 18], simulations=20)
+    assert table["failed"].tolist() == [1, 0]
+    assert table["power"].isna().tolist() == [True, False]

@@ -273,3 +273,53 @@ def test_what_cannot_be_fitted_is_refused(terms, options, message):
 def test_where_kenward_roger_does_not_apply(options):
     with pytest.raises(ranef.RanefError, match="Kenward-Roger"):
         ranef.fit("y ~ x + (1 | site)", D, **options).coefficients(df="kenward-roger")
+
+
+@pytest.mark.parametrize("subjects", [5, 6, 9])
+def test_kenward_roger_is_hotellings_test_however_few_the_subjects(subjects):
+    y = np.random.default_rng(2).normal(size=(subjects, 4)) + np.arange(4)
+    who, when = np.indices(y.shape).reshape(2, -1)
+    data = pd.DataFrame({"who": who, "when": when, "y": y.ravel()})
+    test = ranef.fit("y ~ factor(when)", data, residual="us(when | who)").anova(df="kenward-roger")
+    steps, df = np.diff(y), subjects - 3
+    t2 = subjects * steps.mean(0) @ np.linalg.solve(np.cov(steps.T), steps.mean(0))
+    expected = [df, t2 * df / 3 / (subjects - 1)]
+    assert test[["den_df", "statistic"]].iloc[0].tolist() == approx(expected, rel=5e-3)
+
+
+def test_us_and_a_dispersion_cannot_both_vary_by_visit():
+    trial, options = ranef.datasets.load("trial"), {"residual": "us(week | patient)"}
+    with pytest.raises(ranef.FormulaError, match="already has a variance for each 'week'"):
+        ranef.fit("score ~ arm", trial, dispersion="~ arm + week", **options)
+    assert ranef.fit("score ~ arm", trial, dispersion="~ arm", **options).converged
+
+
+def test_the_summary_says_when_uneven_gaps_hold_a_correlation_at_zero():
+    random, (who, when) = np.random.default_rng(0), np.indices((30, 6)).reshape(2, -1)
+    y = np.diff(random.normal(size=(30, 7))).ravel()
+    data = pd.DataFrame({"who": who, "when": when, "day": when * 30 + when // 2, "y": y})
+    assert "cannot be negative" in str(ranef.fit("y ~ 1", data, residual="ar1(day | who)"))
+    assert "cannot be negative" not in str(ranef.fit("y ~ 1", data, residual="ar1(when | who)"))
+
+
+def test_mean_squares_ignore_the_order_of_slopes():
+    random, g = np.random.default_rng(1), np.arange(15).repeat(8)
+    x, noise = random.normal(size=(2, g.size))
+    v, effects = x + random.normal(size=g.size) + 1, random.normal(size=(3, 15))[:, g]
+    data = pd.DataFrame({"g": g, "x": x, "v": v, "y": noise + (effects * [x**0, x, v]).sum(0)})
+    first, second = (
+        ranef.fit(f"y ~ x + v + {own}", data, method="ANOVA").variances().set_index("term")["sd"]
+        for own in ("(x + v || g)", "(0 + v | g) + (0 + x | g) + (1 | g)")
+    )
+    assert first.to_dict() == approx(second.to_dict(), rel=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_independent_rows_at_uneven_times_converge(seed):
+    random, (who, when) = np.random.default_rng(seed), np.indices((30, 6)).reshape(2, -1)
+    y = random.normal(size=180) + random.normal(size=30)[who]
+    data = pd.DataFrame({"who": who, "day": when + random.uniform(0, 0.9, 180), "y": y})
+    fit = ranef.fit("y ~ day + (1 | who)", data, residual="ar1(day | who)")
+    assert fit.converged
+    assert fit.loglik > ranef.fit("y ~ day + (1 | who)", data).loglik - 0.1
+    assert (fit.coefficients()["df"] > 20).all()

@@ -17,6 +17,7 @@ from ranef.runtime.arrays import Codes, Floats, Integers, Mask
 
 EDGE = 1e-9
 """How near R may come to being singular."""
+LEAST_LOGIT = -30.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,18 +81,20 @@ class Autoregressive(Correlation):
 
     @property
     def rho(self) -> float:
-        return float((np.tanh if self.whole else special.expit)(self.point[0]))
+        """The logit is flat below LEAST_LOGIT, so that a search for a rho of zero can end."""
+        value = self.point[0]
+        return float(np.tanh(value) if self.whole else special.expit(max(value, LEAST_LOGIT)))
 
     @cached_property
     def _links(self) -> tuple[Floats, Floats, Floats]:
         """Each row's correlation with the previous, its derivative, and the innovation's sd."""
         rho, later = self.rho, self.gaps > 0
-        rise = 1 - rho * rho if self.whole else rho * (1 - rho)
+        rise = 1 - rho * rho if self.whole else rho * (1 - rho) * (self.point[0] > LEAST_LOGIT)
         lower = later * (rho or 1e-100) ** np.where(later, self.gaps - 1, 0)
         return rho * lower, self.gaps * lower * rise, np.sqrt(1 - np.square(rho * lower))
 
     def is_positive(self) -> bool:
-        return bool(self._links[2].min() ** 2 > EDGE and self.point[0] > -30)
+        return bool(self._links[2].min() ** 2 > EDGE)
 
     def guess(self, residuals: Floats) -> Floats:
         later = self.gaps > 0

@@ -75,10 +75,8 @@ def read_series(residual: Residual, evaluator: Evaluator, groupings: Sequence[Gr
 
 
 def _check_grouping(residual: Residual, subjects: Levels, grouping: Grouping) -> None:
-    name, cells = (
-        term_name(residual.subject),
-        cross(subjects.codes, grouping.levels.codes).first.size,
-    )
+    name = term_name(residual.subject)
+    cells = cross(subjects.codes, grouping.levels.codes).first.size
     if cells > len(subjects):
         raise DataError(
             f"{grouping.name!r} changes within a level of {name!r}. With a residual structure, "

@@ -23,13 +23,21 @@ class Block(NamedTuple):
 
     @property
     def sds(self) -> list[str]:
-        return [f"sd({self.group}: {term})" for term in self.terms]
+        return [sd_name(self.group, term) for term in self.terms]
 
     @property
     def cors(self) -> dict[str, tuple[int, int]]:
         """With the two columns of each."""
         pairs = combinations(enumerate(self.terms, self.start), 2)
-        return {f"cor({self.group}: {term}, {other})": (a, b) for (a, term), (b, other) in pairs}
+        return {cor_name(self.group, term, other): (a, b) for (a, term), (b, other) in pairs}
+
+
+def sd_name(group: str, term: str) -> str:
+    return f"sd({group}: {term})"
+
+
+def cor_name(group: str, term: str, other: str) -> str:
+    return f"cor({group}: {term}, {other})"
 
 
 def blocks(design: Design) -> Iterator[Block]:

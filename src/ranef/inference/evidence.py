@@ -10,7 +10,7 @@ from ranef.design.columns import EVERY_ROW
 from ranef.design.groups import Levels
 from ranef.design.subset import units, with_rows
 from ranef.families.evaluation import Pointwise
-from ranef.families.family import Observed
+from ranef.families.family import Family, Observed
 from ranef.inference import effects, residuals
 from ranef.inference.bayes import checks, predict, tables
 from ranef.inference.bayes.predictors import Predictors
@@ -35,7 +35,7 @@ class Influence(NamedTuple):
     level: str
     term: str
     shift: float
-    """Of that coefficient without that level, in standard errors."""
+    """Of that coefficient without that level, in the standard errors that are left."""
     expected: float
     """About the largest shift that chance would give, for a level of its size."""
 
@@ -69,23 +69,22 @@ def from_fit(fitted: Fitted) -> Evidence:
     elif not (response.labels or family.free_baseline):
         normal = residuals.quantile_residuals(fitted, random, conditional=True)
 
-    def without(rows: Mask) -> Floats | None:
+    def without(rows: Mask) -> tuple[Floats, Floats] | None:
         kept = np.flatnonzero(~rows)
         other = refit(fitted._replace(design=with_rows(design, kept)), response.take(kept))
-        same = other and np.array_equal(other.estimate.fixed_basis.kept, estimate.fixed_basis.kept)
-        return (
-            other.estimate.beta
-            if other and same and not other.estimate.coefficients["mean"].infinite.any()
-            else None
-        )
+        if (
+            other is None
+            or not np.array_equal(other.estimate.fixed_basis.kept, estimate.fixed_basis.kept)
+            or other.estimate.coefficients["mean"].infinite.any()
+        ):
+            return None
+        return other.estimate.beta, np.linalg.norm(other.estimate.beta_root, axis=1)
 
-    table, sds = (
-        effects.effect_table(design, estimate, False, 0.5),
-        np.linalg.norm(estimate.root, axis=1),
-    )
+    table = effects.effect_table(design, estimate, False, 0.5)
+    sds = np.linalg.norm(estimate.root, axis=1)
     own_effects = {
         (str(group), str(term)): _standardised(
-            rows["estimate"].to_numpy() / sd, np.square(rows["std_error"].to_numpy() / sd)
+            rows["estimate"].to_numpy() / sd, np.square(rows["std_error"].to_numpy() / sd), family
         )
         for ((group, term), rows), sd in zip(
             table.groupby(["group", "term"], sort=False), sds, strict=True
@@ -111,11 +110,9 @@ def from_fit(fitted: Fitted) -> Evidence:
 
 def from_draws(sampled: Sampled) -> Evidence:
     _, family, response, *_ = specification = sampled.specification
-    predictors, pointwise, random = (
-        Predictors.of_fitted(sampled),
-        Pointwise(family, response),
-        np.random.default_rng(0),
-    )
+    predictors = Predictors.of_fitted(sampled)
+    pointwise = Pointwise(family, response)
+    random = np.random.default_rng(0)
     eta, scores, squares, spread = out = np.zeros((4, response.values.size))
     rigid = family.discrete and family.scale_name is None and not response.labels
 
@@ -132,14 +129,14 @@ def from_draws(sampled: Sampled) -> Evidence:
     predictors.each_block("Checking", work)
     model, beta = build_model(specification), sampled.coefficients["mean"]
 
-    def without(rows: Mask) -> Floats:
+    def without(rows: Mask) -> tuple[Floats, Floats]:
         with Progress("Refitting") as progress:
             other = sample_posterior(
                 model.without(rows), sampled.draws.settings._replace(draws=250), progress
             )
-        return np.asarray(other.coefficients["mean"].mean(1))
+        return other.coefficients["mean"].mean(1), other.coefficients["mean"].std(1)
 
-    used = spread < 1000
+    used = spread < 1 / residuals.LEAST_VARIANCE
     excess = (
         Overdispersion(
             float(squares[used].mean()),
@@ -156,7 +153,7 @@ def from_draws(sampled: Sampled) -> Evidence:
     own_effects = {}
     for (group, term, _, rows), sd in zip(tables.effect_rows(sampled), sampled.sds, strict=True):
         ratios = sampled.draws.effects[rows] / sd
-        own_effects[group, term] = _standardised(ratios.mean(1), ratios.var(1))
+        own_effects[group, term] = _standardised(ratios.mean(1), ratios.var(1), family)
     root = (beta - beta.mean(1, keepdims=True))[:, :: max(beta.shape[1] // 500, 1)]
     return Evidence(
         specification,
@@ -169,8 +166,13 @@ def from_draws(sampled: Sampled) -> Evidence:
     )
 
 
-def _standardised(means: Floats, variances: Floats) -> Floats:
-    """From those of effects over their sd. An estimate varies less, by what is still uncertain."""
+def _standardised(means: Floats, variances: Floats, family: Family) -> Floats:
+    """From those of effects over their sd. An estimate varies less, by what is still uncertain.
+
+    Only a linear model's estimates are normal. In others a draw about each is (Waagepetersen 2006).
+    """
+    if not family.linear:
+        return np.asarray(np.random.default_rng([0, 1]).normal(means, np.sqrt(variances)))
     informed = variances < 0.95
     return np.asarray(means[informed] / np.sqrt(1 - variances[informed]))
 
@@ -180,33 +182,35 @@ def _influence(
     beta: Floats,
     root: Floats,
     scores: Floats,
-    without: Callable[[Mask], Floats | None],
+    without: Callable[[Mask], tuple[Floats, Floats] | None],
     most: int,
 ) -> dict[str, Influence]:
-    """Refit without each of the levels whose rows pull hardest on the coefficients."""
+    """Refit without each of the levels whose rows pull hardest on the coefficients.
+
+    An outlying level widens the errors itself, so its shift is set against those without it too,
+    where chance follows a t distribution. `without` gives the coefficients and their errors.
+    """
     design, found, errors = model.design, {}, np.linalg.norm(root, axis=1)
-    pulls = design.fixed_matrix(design.rows, slice(0, design.rows.length)) * scores
+    pulls = root @ root.T @ design.fixed_matrix(design.rows, slice(0, design.rows.length))
 
     def strongest(levels: Levels) -> Iterator[Influence]:
-        totals = np.array([np.bincount(levels.codes, own) for own in pulls])
-        sizes = np.max(np.abs(root @ root.T @ totals)[errors > 0] / errors[errors > 0, None], 0)
+        totals = np.array([np.bincount(levels.codes, own * scores) for own in pulls])
+        sizes = np.max(np.abs(totals)[errors > 0] / errors[errors > 0, None], 0)
         order, labels = levels.listed
         for place in np.argsort(-sizes[order])[
             : min(most, max(MOST_ROWS // design.rows.length, 3))
         ]:
-            if (other := without(levels.codes == order[place])) is not None:
-                shifts = np.abs(other - beta) / np.where(errors > 0, errors, np.inf)
-                share, tests = (
-                    np.mean(levels.codes == order[place]),
-                    len(levels) * np.count_nonzero(errors),
+            if (other := without(rows := levels.codes == order[place])) is not None:
+                leverage = np.square(pulls[:, rows]).sum(1) / (np.square(pulls).sum(1) + 1e-300)
+                share = leverage.clip(rows.mean(), 0.99)
+                tail = 0.025 / (len(levels) * np.count_nonzero(errors))
+                left = np.where(other[1] > 0, other[1], np.inf)
+                shifts = np.abs(other[0] - beta) / left
+                expected = np.sqrt(share / (1 - share)) * np.minimum(
+                    -special.ndtri(tail) * errors / left, -special.stdtrit(len(levels) - 2, tail)
                 )
-                expected = -special.ndtri(0.025 / tests) * np.sqrt(share / (1 - share))
-                yield Influence(
-                    labels[place],
-                    design.fixed.names[shifts.argmax()],
-                    float(shifts.max()),
-                    float(expected),
-                )
+                j = np.argmax(shifts / np.maximum(expected, 1))
+                yield Influence(labels[place], design.fixed.names[j], shifts[j], expected[j])
 
     for name, levels in units(design).items():
         if (

@@ -13,6 +13,8 @@ from ranef.likelihood.estimate import Fitted
 from ranef.runtime.arrays import Floats
 
 SIMULATIONS = 250
+LEAST_VARIANCE = 1e-3
+"""Of a count. A row that is all but certain would add nothing to a test, or else dominate it."""
 
 
 class Overdispersion(NamedTuple):
@@ -56,13 +58,10 @@ def overdispersion(fitted: Fitted) -> Overdispersion | None:
     if family.scale_name is not None or response.labels or not family.discrete:
         return None
     given = fitted_given(fitted, own=True)
-    variance, weights = (
-        family.variance(given),
-        1.0 if response.weights is None else response.weights,
-    )
-    # A row that is all but certain would add nothing, or else dominate the sum.
+    variance = family.variance(given)
+    weights = 1.0 if response.weights is None else response.weights
     counted = variance * np.square(given.sizes)
-    if not (used := counted > 1e-3).any():
+    if not (used := counted > LEAST_VARIANCE).any():
         return None
     squares = np.square(response.values - family.mean(given))[used] / variance[used]
     weights = (weights * np.ones_like(variance))[used]

@@ -54,10 +54,8 @@ def icc_parts(design: Design, shares: Floats) -> tuple[list[str], Floats]:
     """Each grouping's share, and with several their sum. The last axis ends with the residual."""
     if not design.groupings:
         raise RanefError("The model has no group terms, so it has no ICC by level.")
-    labels, parts = (
-        [own.name for own in design.groupings],
-        shares[..., :-1] / shares.sum(-1, keepdims=True),
-    )
+    labels = [own.name for own in design.groupings]
+    parts = shares[..., :-1] / shares.sum(-1, keepdims=True)
     if len(labels) == 1:
         return labels, parts
     return [*labels, "All groups"], np.concatenate([parts, parts.sum(-1, keepdims=True)], -1)

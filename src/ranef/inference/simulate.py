@@ -45,11 +45,9 @@ class Simulator:
 
     def __init__(self, fitted: Fitted, conditional: bool = False) -> None:
         design, self._family, _, self._estimate = fitted
-        rows, self._given, self._conditional = (
-            design.rows,
-            fitted_given(fitted, conditional),
-            conditional,
-        )
+        rows = design.rows
+        self._given = fitted_given(fitted, conditional)
+        self._conditional = conditional
         self._spherical = self._estimate.root.T @ design.group_matrix(rows, slice(0, rows.length))
         pairs = zip(self._estimate.layout.groups, rows.codes, strict=True)
         self._effects = [own for group, codes in pairs for own in group.effects_of(codes)]
@@ -64,11 +62,9 @@ class Simulator:
         return self._given._replace(eta=eta)
 
     def draw(self, random: np.random.Generator, count: int) -> Floats:
-        family, given, correlation = (
-            self._family,
-            self.given(random, count),
-            self._estimate.correlation,
-        )
+        family = self._family
+        given = self.given(random, count)
+        correlation = self._estimate.correlation
         if correlation is None:
             return family.to_mean_scale(family.draw(random, given), given)
         noise = correlation.colour(random.standard_normal(given.eta.shape)) / correlation.sds()

@@ -68,10 +68,8 @@ class Wald:
                 float(special.chdtrc(count, scores @ scores)),
             )
         if self._adjustment is None:
-            statistic, den_df = (
-                float(scores @ scores) / count,
-                _pooled_df(self.errors(directions.T).df),
-            )
+            statistic = float(scores @ scores) / count
+            den_df = _pooled_df(self.errors(directions.T).df)
         else:
             statistic, den_df = self._adjustment.f_test(directions, scores)
         return count, den_df, statistic, float(special.fdtrc(count, den_df, statistic))

@@ -74,6 +74,9 @@ def find_limit(probe: Probe, estimate: float, error: float, z: float, positive: 
         if falling and inside <= zero:
             return 0.0
         step = (z - now.root) / now.slope
+        # With a correlated effect the root is linear in the sd near zero, and no probe gets there.
+        if falling and now.value < 1e6 * zero and step < -3 * now.value:
+            return 0.0
         if abs(z - now.root) < CLOSE and not (falling and now.value <= zero):
             return max(now.value + step, 0.0 if positive else -math.inf)
         if falling and now.value > zero:  # Newton's step for the sd
@@ -105,10 +108,8 @@ class _Held:
         self.noise, self.precision = free.noise, free.precision
         value, gradient = quantity.at(free.point)
         distance, self._pull = (value - centre) / width, gradient / width
-        self.value, self.gradient = (
-            free.value + distance**2,
-            free.gradient + 2 * distance * self._pull,
-        )
+        self.value = free.value + distance**2
+        self.gradient = free.gradient + 2 * distance * self._pull
 
     def curvature(self) -> Floats:
         return self.free.curvature() + 2 * np.outer(self._pull, self._pull)

@@ -97,12 +97,10 @@ class _Unprofiled:
 
     def __init__(self, inner: Deviance, point: Floats) -> None:
         self._inner, self.point, df, size = inner, point, inner.problem.df, inner.point.size
-        self.variances, self.noise, self.precision, self.metric = (
-            inner.variances,
-            inner.noise,
-            inner.precision,
-            inner.metric,
-        )
+        self.variances = inner.variances
+        self.noise = inner.noise
+        self.precision = inner.precision
+        self.metric = inner.metric
         self._root = invert_lower(inner.unwhiten) * math.exp(-point[size] / 2)
         residual = np.append(-point[size + 1 :], 1.0) @ self._root
         squares = float(residual @ residual)

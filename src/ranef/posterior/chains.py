@@ -50,10 +50,8 @@ class _Chain:
         self.work, self.gradients = np.empty((WORK, 3, mode.position.size)), 15.0
         self.state, interface = self.work[0], random.bit_generator.ctypes
         self.uniform = Uniform(interface.next_double, interface.state_address)
-        noise, dense = (
-            random.standard_normal(peak.position.size),
-            peak.position.size - len(peak.root),
-        )
+        noise = random.standard_normal(peak.position.size)
+        dense = peak.position.size - len(peak.root)
         noise[dense:] = 1.5 * peak.root @ noise[dense:]
         for halvings in range(60):
             self.state[0] = peak.position + noise / 2**halvings
@@ -197,10 +195,8 @@ def _fisher_metric(metric: Metric, records: list[_Record]) -> Metric:
     ]
     scales = metric.scales * ((spread + PRIOR_DRAWS) / (steepness + PRIOR_DRAWS)) ** 0.25
     whitened = np.linalg.solve(metric.block, (positions - positions.mean(0)).T)
-    pulls, prior = (
-        metric.block.T @ (gradients - gradients.mean(0)).T,
-        PRIOR_DRAWS * np.eye(len(whitened)),
-    )
+    pulls = metric.block.T @ (gradients - gradients.mean(0)).T
+    prior = PRIOR_DRAWS * np.eye(len(whitened))
     half = positive_power(pulls @ pulls.T + prior, 0.5)
     block = np.linalg.solve(
         half, positive_power(half @ (whitened @ whitened.T + prior) @ half, 0.25)

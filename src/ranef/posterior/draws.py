@@ -88,10 +88,8 @@ class Draws:
 
 
 def _shapes(specification: Specification, method: str) -> list[tuple[int, ...]]:
-    layout, count = (
-        specification.products.layout,
-        sum(own.kept.size for own in specification.bases.values()),
-    )
+    layout = specification.products.layout
+    count = sum(own.kept.size for own in specification.bases.values())
     return [(count,), (layout.width,) * 2, (layout.size,), (len(STATISTICS) * (method == NUTS),)]
 
 

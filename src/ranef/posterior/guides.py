@@ -24,10 +24,8 @@ def exact_guide(model: Model, structure: Structure, free: Floats) -> Guide:
     eta, slope, weights = _linearise(model, free)
     x, pull = density.columns[: model.width], slope + weights * (eta - density.offset)
     layout, entries = structure.layout, np.empty(structure.layout.entry_count)
-    zz, zx = (
-        rowwise.weighted_entries(incidence, 1.0, weights),
-        rowwise.weighted_totals(incidence, weights, x),
-    )
+    zz = rowwise.weighted_entries(incidence, 1.0, weights)
+    zx = rowwise.weighted_totals(incidence, weights, x)
     for (a, b), pair in layout.pairs.items():
         if (a, b) in model.layout.pairs:
             entries[pair.entries] = zz[model.layout.pairs[a, b].entries]
@@ -85,10 +83,8 @@ def _normal_prior(model: Model, coefficients: Floats) -> tuple[Floats, Floats]:
     density = model.density
     used = density.priors[:, 0] == STUDENT
     (_, df, centre, scale), rows = density.priors[used].T, density.to_priors[used]
-    ratios, own = (
-        (rows @ np.r_[coefficients, 1] - centre) / scale,
-        rows[:, : model.width] / scale[:, None],
-    )
+    ratios = (rows @ np.r_[coefficients, 1] - centre) / scale
+    own = rows[:, : model.width] / scale[:, None]
     weights = (1 + 1 / df) / (1 + (1 + ratios**2) / df)
     return own.T * weights @ own, own.T @ (weights * (own @ coefficients[: model.width] - ratios))
 

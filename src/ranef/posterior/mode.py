@@ -110,10 +110,8 @@ def _column_sizes(model: Model) -> Floats:
 def _climb(
     model: Model, structures: Structures, root: Floats, numbers: Floats, progress: Progress
 ) -> Mode:
-    size, typical = (
-        structures.exact.layout.size,
-        0.3 * model.specification.scales["mean"].unit / _column_sizes(model),
-    )
+    size = structures.exact.layout.size
+    typical = 0.3 * model.specification.scales["mean"].unit / _column_sizes(model)
     covariances = model.covariances._replace(knees=typical)
     theta, x = np.r_[covariances.numbers_for(root), numbers], np.zeros(size)
     for _ in range(MAX_STEPS):

@@ -136,11 +136,9 @@ def _transition(
         weight += new_weight
         if _merge(stack[0], stack[1]):
             break
-    statistics[LOG_DENSITY], statistics[ENERGY], statistics[ACCEPTANCE] = (
-        value,
-        energy,
-        accepted / steps,
-    )
+    statistics[LOG_DENSITY] = value
+    statistics[ENERGY] = energy
+    statistics[ACCEPTANCE] = accepted / steps
     statistics[STEPS], statistics[DIVERGED], statistics[STEP_SIZE] = steps, diverged, step_size
     return value
 
@@ -193,10 +191,8 @@ def _merge(older: Floats, newer: Floats) -> bool:
     for i in range(older.shape[1]):
         whole = older[_SUM, i] + newer[_SUM, i]
         old, new = older[_SUM, i] + newer[_INNER, i], newer[_SUM, i] + older[_OUTER, i]
-        whole_in, whole_out = (
-            whole_in + whole * older[_INNER, i],
-            whole_out + whole * newer[_OUTER, i],
-        )
+        whole_in = whole_in + whole * older[_INNER, i]
+        whole_out = whole_out + whole * newer[_OUTER, i]
         old_in, old_out = old_in + old * older[_INNER, i], old_out + old * newer[_INNER, i]
         new_in, new_out = new_in + new * older[_OUTER, i], new_out + new * newer[_OUTER, i]
         older[_SUM, i], older[_OUTER, i] = whole, newer[_OUTER, i]

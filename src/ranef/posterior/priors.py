@@ -145,10 +145,8 @@ def _slots(
     )
     centred, positives = len(kept) > len(levels), names.scale_names(design, family, predictor)
     scale = scale if levels else scale.from_zero()
-    spreads, kind = (
-        _spreads(basis, levels, scale.measured),
-        "coef" if predictor == "mean" else predictor,
-    )
+    spreads = _spreads(basis, levels, scale.measured)
+    kind = "coef" if predictor == "mean" else predictor
     for j in kept[predictor == "mean" and family.ordered :]:
         supports = {names.parameter_name(family, terms[j]): REAL} if terms else {}
         if j in positives:

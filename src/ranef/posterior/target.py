@@ -96,21 +96,17 @@ class Room(NamedTuple):
 def condition(target: Target, theta: Floats, room: Room, by_theta: Floats) -> tuple[float, float]:
     """Find L and inv(L) t. Returns the terms of the log density in theta alone, and kappa."""
     guide, covariances, roots, entries = target.guide, target.covariances, room.roots, room.entries
-    total, log_kappa = (
-        fill_roots(covariances, theta, roots, room.slopes[0], by_theta),
-        guide.tilt[0],
-    )
+    total = fill_roots(covariances, theta, roots, room.slopes[0], by_theta)
+    log_kappa = guide.tilt[0]
     for j in range(1, guide.tilt.size):
         log_kappa += guide.tilt[j] * theta[room.slopes.shape[1] + j - 1]
     kappa, start = math.exp(log_kappa), 0
     for entry in range(entries.size):
         entries[entry] = kappa * guide.entries[entry]
     for factor in range(len(guide.groups)):
-        levels, column, width = (
-            guide.groups[factor, 1],
-            guide.groups[factor, 2],
-            guide.groups[factor, 3],
-        )
+        levels = guide.groups[factor, 1]
+        column = guide.groups[factor, 2]
+        width = guide.groups[factor, 3]
         for a in range(width):
             for b in range(width):
                 if column < roots.shape[1]:

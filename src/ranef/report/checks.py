@@ -5,6 +5,7 @@ with many rows every test rejects.
 """
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -20,7 +21,8 @@ from ranef.runtime.arrays import Floats
 ALPHA = 0.01
 FEWEST = 8
 SKEWNESS, KURTOSIS, SPREAD, INFLATION, SHIFT, EXCESS = 0.5, 1.0, 1.3, 5.0, 1.0, 1.1
-FINE = "Nothing to do."
+CURVATURE = 0.1
+FINE, SLIGHT = "Nothing to do.", "That is too slight or too uncertain to need a change."
 
 
 class Check(NamedTuple):
@@ -67,9 +69,8 @@ def check_table(evidence: Evidence, hazards: pd.DataFrame | None = None) -> pd.D
 
 
 def _row(name: str, statistic: float, p: float, failed: object, finding: str, remedy: str) -> Check:
-    return Check(
-        name, float(statistic), float(p), not failed, f"{finding} {remedy if failed else FINE}"
-    )
+    advice = remedy if failed else SLIGHT if p < 0.05 else FINE
+    return Check(name, float(statistic), float(p), not failed, f"{finding} {advice}")
 
 
 def _residual_checks(evidence: Evidence) -> Iterator[Check]:
@@ -82,7 +83,65 @@ def _residual_checks(evidence: Evidence) -> Iterator[Check]:
             "For skew, take logarithms or use the gamma family. For outliers, sample with the "
             "student family."
         )
+    yield from _linearity(evidence.model.design, values)
     yield from _normality("normality of residuals", values, remedy)
+    yield from _spread_by_prediction(evidence, values)
+    if family.scale_name is not None:
+        yield from _spread_by_factor(evidence.model.design, values)
+
+
+def _linearity(design: Design, residuals: Floats) -> Iterator[Check]:
+    """Against the square of each covariate that the model gives a straight line."""
+    found: dict[str, tuple[float, float]] = {}
+    nodes = [term.variables[0] for term in design.fixed.terms if len(term.variables) == 1]
+    uses = Counter(name for node in nodes for name in set(node.columns()))
+    for node in nodes:
+        x, *others = np.atleast_2d(design.rows.variables[node])
+        bent = others or any(uses[name] > 1 for name in node.columns())
+        if bent or node in design.encoder.factors or x.size < FEWEST or np.unique(x).size < 3:
+            continue
+        units = (x - x.mean()) / x.std()
+        bend = units**2 - 1 - units * np.mean(units**3)
+        products = bend * (centred := residuals - residuals.mean())
+        size = products.mean() / bend.std() / centred.std()
+        found[str(node)] = float(abs(products.sum()) / np.linalg.norm(products)), size
+    if found:
+        z, size = found[name := max(found, key=lambda name: found[name])]
+        p = min(2 * special.ndtr(-z) * len(found), 1)
+        finding = f"The residuals correlate by {size:z.2f} with the square of {name!r}."
+        remedy = "Let its effect bend, with ns(), poly() or a transform."
+        yield _row("linearity", size, p, p < ALPHA and abs(size) > CURVATURE, finding, remedy)
+
+
+def _spread_by_factor(design: Design, residuals: Floats) -> Iterator[Check]:
+    """Brown and Forsythe's test, for the factor or indicator whose levels differ most surely."""
+    from scipy import stats
+
+    found: dict[str, tuple[float, float]] = {}
+    for node in (t.variables[0] for t in design.fixed.terms if len(t.variables) == 1):
+        values, *others = np.atleast_2d(design.rows.variables[node])
+        if node in design.encoder.factors or (not others and np.unique(values).size == 2):
+            levels = pd.Series(residuals).groupby(values)
+            parts = [own.to_numpy() for _, own in levels if own.size >= FEWEST]
+            spreads = [np.abs(own - np.median(own)).mean() for own in parts]
+            if len(parts) > 1 and min(spreads) > 0:
+                found[str(node)] = (
+                    float(stats.levene(*parts).pvalue),
+                    float(max(spreads) / min(spreads)),
+                )
+    if found:
+        p, ratio = found[name := min(found, key=lambda name: found[name])]
+        p = min(p * len(found), 1)
+        finding = (
+            f"Residuals spread up to {ratio:.2f} times as much in one level of {name!r} as in "
+            "another."
+        )
+        remedy = f"Put {name!r} in a dispersion formula."
+        yield _row("variance by level", ratio, p, p < ALPHA and ratio > SPREAD, finding, remedy)
+
+
+def _spread_by_prediction(evidence: Evidence, values: Floats) -> Iterator[Check]:
+    family = evidence.model.family
     order, third = np.argsort(evidence.eta, kind="stable"), values.size // 3
     if third >= FEWEST and np.ptp(evidence.eta) > 0:
         low, high = (
@@ -90,10 +149,8 @@ def _residual_checks(evidence: Evidence) -> Iterator[Check]:
         )
         error = math.sqrt((low.var(ddof=1) + high.var(ddof=1)) / third)
         with np.errstate(all="ignore"):
-            ratio, p = (
-                high.mean() / low.mean(),
-                2 * special.stdtr(third - 1, -abs(high.mean() - low.mean()) / error),
-            )
+            ratio = high.mean() / low.mean()
+            p = 2 * special.stdtr(third - 1, -abs(high.mean() - low.mean()) / error)
         finding = (
             f"Residuals spread {ratio:.2f} times as much in the highest third of predictions as in "
             "the lowest."
@@ -183,10 +240,8 @@ def _count_checks(evidence: Evidence) -> Iterator[Check]:
             remedy,
         )
     if evidence.zeros is not None:
-        seen, expected = (
-            int(np.sum(evidence.model.response.values == 0)),
-            float(evidence.zeros.mean()),
-        )
+        seen = int(np.sum(evidence.model.response.values == 0))
+        expected = float(evidence.zeros.mean())
         p = (1 + np.sum(evidence.zeros >= seen)) / (1 + evidence.zeros.size)
         finding = f"There are {seen:,} zeros, where the model expects {expected:,.0f}."
         remedy = "Try the negbinomial family, or a zero_inflation formula, and compare the models."

@@ -63,10 +63,8 @@ def _number(value: float) -> str:
 
 def _fixed(fitted: Fitted) -> list[Unknown | None]:
     design, estimate = fitted.design, fitted.estimate
-    x, kept = (
-        design.fixed_matrix(design.rows, slice(0, design.rows.length)),
-        np.flatnonzero(estimate.fixed_basis.kept),
-    )
+    x = design.fixed_matrix(design.rows, slice(0, design.rows.length))
+    kept = np.flatnonzero(estimate.fixed_basis.kept)
     places = (None if j is None else kept[j] for j in _abridged(kept.size, MOST_COLUMNS))
     return [
         None if j is None else Unknown(design.fixed.names[j], x[j], estimate.beta[j])
@@ -137,10 +135,8 @@ def _response(fitted: Fitted) -> Floats:
 
 
 def _matrices(fitted: Fitted, fixed: list[Unknown | None], random: list[Unknown | None]) -> Section:
-    y, parts = (
-        Unknown(str(fitted.design.formula.response), _response(fitted), 0.0),
-        {"X": fixed, "Z": random},
-    )
+    y = Unknown(str(fitted.design.formula.response), _response(fitted), 0.0)
+    parts = {"X": fixed, "Z": random}
     rows = _abridged(y.column.size, MOST_ROWS)
     named: dict[str, Sequence[Unknown | None]] = {
         "y": [y],
@@ -170,7 +166,8 @@ def _squares(fitted: Fitted) -> Section:
     design = fitted.design
     products = cross_products(design, fitted.response.values, design.rows.weights)
     transform, kept, _ = products.fixed_basis
-    df, sums, expected = sums_of_squares(linear_problem(design, products, "REML"), products.layout)
+    problem = linear_problem(design, products, "REML")
+    df, sums, expected = sums_of_squares(design, problem, products.layout)
     unit, rows = transform[-1, -1] ** -2, []
     # In the orthonormal basis, y's coordinates are the roots of the sequential sums of squares.
     along = np.zeros(kept.size)
@@ -263,10 +260,8 @@ def _equations(fitted: Fitted, unknowns: list[Unknown | None], ratios: Floats) -
         )
 
     left = [[entry(a, b) for b in unknowns] for a in unknowns]
-    labels, y = (
-        [GAP if own is None else own.name for own in unknowns],
-        Unknown("", _response(fitted), 0.0),
-    )
+    labels = [GAP if own is None else own.name for own in unknowns]
+    y = Unknown("", _response(fitted), 0.0)
     right = [entry(own, y) for own in unknowns]
     grid = Grid(
         ["", *labels, "right side"],

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
+from ranef.algebra.series import Autoregressive
 from ranef.families.family import Observed
 from ranef.inference.anova import anova_table
 from ranef.inference.coefficients import Scale, scale_name
@@ -116,6 +117,9 @@ def _spread_lines(fitted: Fitted) -> Iterator[str]:
             f"Within {design.series.name}, residuals at {term} and {other} correlate by "
             f"{value:.3f}."
         )
+        own = estimate.correlation
+        if isinstance(own, Autoregressive) and not own.whole and value < 1e-3:
+            yield "With uneven gaps in time that cannot be negative. Number the visits to allow it."
     if found := overdispersion(fitted):
         yield f"Pearson dispersion {found.ratio:.2f}, where 1 is expected"
 

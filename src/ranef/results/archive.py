@@ -146,10 +146,8 @@ def _read(location: Location, archive: zipfile.ZipFile) -> Saved:
     weights = None if manifest["weights"] is None else str(manifest["weights"])
     link, sides = None, {}
     if manifest["version"] > 1:
-        link, sides = (
-            str(manifest["link"]),
-            {name: str(own) for name, own in manifest["sides"].items()},
-        )
+        link = str(manifest["link"])
+        sides = {name: str(own) for name, own in manifest["sides"].items()}
     _expect(used.any() and sides.keys() <= {"dispersion", "zero_inflation", "residual"})
     result = _stored(manifest, archive) if method in METHODS else _optimum(manifest, archive)
     return Saved(

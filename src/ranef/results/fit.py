@@ -338,7 +338,8 @@ class Fit(SurvivalAnswers):
             whole("seed", seed, 0),
             scale,
         )
-        if key not in self._latest:
-            self._latest = {key: bootstrap.replicate(self._fitted, [self._fitted], *key)[0]}
-        bootstrap.check_failures(self._latest[key].loglik)
-        return self._latest[key]
+        if (found := self._latest.get(key)) is None:
+            (found,) = bootstrap.replicate(self._fitted, [self._fitted], *key)
+            self._latest = {key: found}
+        bootstrap.check_failures(found.loglik)
+        return found

@@ -35,10 +35,8 @@ def accuracy(sampled: Sampled, interval: Interval) -> dict[str, float]:
 
     predictors.each_block("Predicting", work)
     least, most = (response.values,) * 2 if times is None else (times.lower, times.upper)
-    outside, errors = (
-        int(np.sum((most < low) | (least > high))),
-        np.abs(least - middle)[least == most],
-    )
+    outside = int(np.sum((most < low) | (least > high)))
+    errors = np.abs(least - middle)[least == most]
     mae = float(np.median(errors)) if errors.size else np.nan
     return {"mae": mae, "outside": outside, "coverage": 1 - outside / middle.size}
 

@@ -52,10 +52,8 @@ def prediction_table(
 def prediction_draws(sampled: Sampled, new: Any, kind: str, groups: Groups) -> Floats:
     """Shape (draws, rows), with a last axis for the categories' probabilities."""
     specification, chances = sampled.specification, kind == "probability"
-    request, quantity = (
-        request_for(specification, kind, groups),
-        partial(_quantity, specification.family, kind),
-    )
+    request = request_for(specification, kind, groups)
+    quantity = partial(_quantity, specification.family, kind)
 
     def compute(predictors: Predictors, block: slice) -> Floats:
         if request.observation:
@@ -72,10 +70,8 @@ def curve_table(
     sampled: Sampled, kind: str, new: Any, times: Any, groups: Groups, interval: Interval
 ) -> pd.DataFrame:
     """`kind` names a function of `quantities`."""
-    moments, request = (
-        read_moments(times, kind in ("hazard", "restricted_mean")),
-        Request(groups, ["dispersion"]),
-    )
+    moments = read_moments(times, kind in ("hazard", "restricted_mean"))
+    request = Request(groups, ["dispersion"])
     quantity = partial(
         _flattened, partial(getattr(quantities, kind), sampled.specification.family, moments)
     )
@@ -102,10 +98,8 @@ def simulate(
 ) -> Floats:
     """Each simulation has a draw of its own, as far as they go."""
     specification, draws = sampled.specification, sampled.draws
-    out, chosen = (
-        room_for(specification, count),
-        np.resize(random.permutation(draws.settings.total), count),
-    )
+    out = room_for(specification, count)
+    chosen = np.resize(random.permutation(draws.settings.total), count)
     roots, effects = draws.roots[..., chosen], draws.effects[:, chosen]
     for group in () if conditional else specification.products.layout.groups:
         units = random.standard_normal((group.width, group.levels, count))

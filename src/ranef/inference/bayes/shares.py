@@ -16,11 +16,9 @@ from ranef.runtime.threads import one_blas_thread
 def variance_shares(sampled: Sampled) -> Floats:
     """Of the fixed effects, the groups and the residual: shape (3, draws)."""
     design, family, response, *_ = specification = sampled.specification
-    rows, beta, predictors = (
-        design.rows,
-        sampled.coefficients["mean"],
-        Predictors.of_fitted(sampled),
-    )
+    rows = design.rows
+    beta = sampled.coefficients["mean"]
+    predictors = Predictors.of_fitted(sampled)
     chunks = (design.fixed_matrix(rows, chunk) for chunk in design.chunks(0, rows.length))
     factor = triangular_factor(np.vstack([np.ones(x.shape[1]), x]) for x in chunks)
     fixed = np.square(factor[1:, 1:] @ beta).sum(0) / (rows.length - 1)

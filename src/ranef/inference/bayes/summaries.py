@@ -37,10 +37,8 @@ class Interval:
             return np.moveaxis(np.take_along_axis(ordered, ends, -1), -1, 0)
         places = (count - 1) * (1 + np.array([-self.level, self.level])) / 2
         places = np.rint(places) if discrete else places
-        below, above = (
-            ordered[..., np.floor(places).astype(int)],
-            ordered[..., np.ceil(places).astype(int)],
-        )
+        below = ordered[..., np.floor(places).astype(int)]
+        above = ordered[..., np.ceil(places).astype(int)]
         with np.errstate(invalid="ignore"):
             return np.moveaxis(
                 np.where(below == above, below, below + places % 1 * (above - below)), -1, 0

@@ -194,11 +194,9 @@ def _held_out(whole: Sampled, other: Sampled, chosen: Mask) -> Floats:
         empty = np.bincount(codes, ~chosen) == 0
         fresh[group.columns] = empty[codes]
         other.draws.effects[group.effects][np.tile(empty, group.width)] = 0.0
-    predictors, before, rows = (
-        Predictors.of_fitted(other),
-        Predictors.of_fitted(whole),
-        np.flatnonzero(chosen),
-    )
+    predictors = Predictors.of_fitted(other)
+    before = Predictors.of_fitted(whole)
+    rows = np.flatnonzero(chosen)
     pointwise, out = Pointwise(family, response, order=3), np.empty(rows.size)
     blocks = [block for block in predictors.blocks() if block.start < rows.size]
 

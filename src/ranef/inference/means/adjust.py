@@ -11,6 +11,7 @@ from ranef.inference.wald import two_sided
 from ranef.runtime.arrays import Floats
 
 METHODS = ("tukey", "holm", "bonferroni", "none")
+AT_ONCE = 500
 
 
 def adjusted(
@@ -31,10 +32,8 @@ def adjusted(
         p[order] = np.maximum.accumulate(p[order] * np.arange(tests, 0, -1)).clip(max=1)
         return p, multiples
     distinct, places = np.unique(np.round(df, 4), return_inverse=True)
-    low, high = (
-        np.zeros(distinct.size),
-        2 * half_width(np.ones(distinct.size), 1 - (1 - level) / means**2, distinct),
-    )
+    low = np.zeros(distinct.size)
+    high = 2 * half_width(np.ones(distinct.size), 1 - (1 - level) / means**2, distinct)
     for _ in range(36):
         middle = (low + high) / 2
         low, high = np.where(
@@ -48,6 +47,9 @@ def range_tail(q: Floats, means: int, df: Floats) -> Floats:
 
     The trapezoidal rule runs over log(s), where s is the estimate of their sd.
     """
+    if q.size > AT_ONCE:
+        pieces = (slice(start, start + AT_ONCE) for start in range(0, q.size, AT_ONCE))
+        return np.concatenate([range_tail(q[own], means, df[own]) for own in pieces])
     df = np.minimum(df, 1e8)[:, None]
     shrunk = -np.log1p(q[:, None] ** 2 / (2 * df)) / 2  # where a far tail comes from
     logs = np.linspace(shrunk - 7 / np.sqrt(df) - 25 / df, 6 / np.sqrt(df), 200, axis=1)[..., 0]

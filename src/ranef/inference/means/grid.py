@@ -5,7 +5,7 @@ term is averaged over its own columns alone, so the whole grid is never formed.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -57,10 +57,8 @@ class Grid:
         self._known = list(dict.fromkeys(name for node in self._nodes for name in node.columns()))
         if not isinstance(at, Mapping | None):
             raise RanefError("at must map names to values, as in {'age': 14} or {'age': [10, 14]}.")
-        stated, self.shown = (
-            {self.column(name): own for name, own in (at or {}).items()},
-            list(map(self.column, shown)),
-        )
+        stated = {self.column(name): own for name, own in (at or {}).items()}
+        self.shown = list(map(self.column, shown))
         if len(set(self.shown)) < len(self.shown):
             raise RanefError(f"{listing(shown)} name a column twice. Keep each once.")
         self.axes = {name: self._axis(name, stated.get(name)) for name in self._known}
@@ -116,13 +114,13 @@ class Grid:
 
     def slopes(self, covariate: str) -> Cells:
         """The cells' derivatives, by central differences."""
-        if self.is_factor(name := self.column(covariate)):
+        if self.is_factor(name := self.column(covariate)) or self._cuts(name):
             raise RanefError(f"{name!r} is a factor, so it has no slope. Use contrasts for it.")
-        axis, step, ends = (
-            self.axes[name],
-            2.0 ** round(math.log2(1e-5 * (self._numbers(name).std() or 1))),
-            [],
-        )
+        axis, numbers = self.axes[name], self._numbers(name)
+        reach = numbers.std() or 1
+        if min(numbers.min(), *axis.labels) > 0:  # it may be in a logarithm
+            reach = min(reach, *axis.labels)
+        step, ends = 2.0 ** round(math.log2(1e-5 * reach)), []
         for side in (1, -1):
             self.axes[name] = axis._replace(values=np.array(axis.labels) + side * step)
             ends.append(self.cells())
@@ -164,12 +162,26 @@ class Grid:
             column.values[column.codes] if isinstance(column, Factor) else np.asarray(column, float)
         )
 
+    def _cuts(self, name: str) -> dict[Node, Factor]:
+        """Factors such as I(age > 60), if the model reads this numeric column in no other way."""
+        encoder = self._design.encoder
+        nodes = [node for node in self._nodes if name in node.columns()]
+        if not all(node in encoder.factors and set(node.columns()) == {name} for node in nodes):
+            return {}
+        return {node: encoder.evaluator(self._design.rows.frame).factor(node) for node in nodes}
+
     def _axis(self, name: str, stated: Any) -> Axis:
-        wanted = (
-            None if stated is None else list(dict.fromkeys(stated if np.ndim(stated) else [stated]))
-        )
+        wanted = None if stated is None else _listed(name, stated)
         if self.is_factor(name):
             return self._levels(name, wanted)
+        if wanted is None and (cuts := self._cuts(name)):
+            codes = np.array([own.codes for own in cuts.values()])
+            rows = np.unique(codes, axis=1, return_index=True)[1]
+            labels = [
+                " ".join(f"{node}[{own.labels[own.codes[row]]}]" for node, own in cuts.items())
+                for row in rows
+            ]
+            return Axis(self._numbers(name)[rows], labels)
         if wanted is None and name in self.shown:
             wanted = list(np.unique(self._numbers(name)))
             if len(wanted) > FEW_VALUES:
@@ -194,11 +206,21 @@ class Grid:
         rows = np.empty(len(factor.levels), np.int64)
         rows[factor.codes] = np.arange(factor.codes.size)
         labels = factor.labels if wanted is None else [spell(value) for value in wanted]
-        for label in (label for label in labels or [""] if label not in factor.labels):
+        if unknown := [label for label in labels if label not in factor.labels]:
             raise RanefError(
-                f"{name!r} has no level {label!r}. It has {listing(factor.labels, 12)}."
+                f"{name!r} has no level {unknown[0]!r}. It has {listing(factor.labels, 12)}."
             )
         return Axis(take(column, rows[factor.by_label.get_indexer(pd.Index(labels))]), labels)
+
+
+def _listed(name: str, stated: Any) -> list[Any]:
+    several = isinstance(stated, Iterable) and not isinstance(stated, str)
+    values = list(
+        np.ravel(stated) if isinstance(stated, np.ndarray) else stated if several else [stated]
+    )
+    if not (values and all(map(pd.api.types.is_scalar, values))):
+        raise RanefError(f"at must give {name!r} a value or a list of values, not {stated!r}.")
+    return list(dict.fromkeys(values))
 
 
 def _combinations(sizes: list[int]) -> Integers:

@@ -111,7 +111,7 @@ class FromFit:
     def smooth(self, quantity: Smooth, gaps: Floats) -> Normal:
         """By the delta method."""
         parts = self.fitted.estimate.coefficients
-        if any(own.runaway.size for name, own in parts.items() if name in ("mean", "thresholds")):
+        if any(own.infinite.any() for name, own in parts.items() if name in ("mean", "thresholds")):
             raise RanefError(
                 "A coefficient is infinite, so these means have no errors. Use scale='link', or "
                 "sample."

@@ -39,11 +39,8 @@ def fit_hypotheses(source: FromFit, texts: object, joint: bool, level: float) ->
     names = [name for part in parts for name in part.names]
     statements = _read_all(texts, names)
     matrix = np.array([own.row(names) for own in statements])
-    rows, constants, width = (
-        matrix[:, :-1],
-        matrix[:, -1],
-        max(part.root.shape[1] for part in parts),
-    )
+    rows, constants = matrix[:, :-1], matrix[:, -1]
+    width = max(part.root.shape[1] for part in parts)
     of_mean = np.concatenate([np.full(len(part.names), part.predictor == "mean") for part in parts])
     only_mean = ~rows[:, ~of_mean].any(1)
     if joint:
@@ -69,10 +66,8 @@ def fit_hypotheses(source: FromFit, texts: object, joint: bool, level: float) ->
     )
     std_error[rows[:, np.concatenate([part.infinite for part in parts])].any(1)] = np.nan
     values = rows @ np.concatenate([part.values for part in parts]) + constants
-    table, sides = (
-        Normal(values, std_error, df, level).summary(PLAIN, Together(), True),
-        _sides(statements),
-    )
+    table = Normal(values, std_error, df, level).summary(PLAIN, Together(), True)
+    sides = _sides(statements)
     table["p_value"] = np.where(
         sides, special.stdtr(df, -sides * table["statistic"]), table["p_value"]
     )
@@ -124,8 +119,8 @@ def _read(text: str, names: list[str]) -> Statement:
     quoted = re.sub(
         pattern, lambda found: "==" if found[0] == "=" else f"`{found[0].strip('`')}`", text
     )
-    for stranger in re.findall(r"[^\W\d][\w.]*\[[^\]]*\]", re.sub("`[^`]*`", "", quoted)):
-        raise RanefError(_unknown(stranger, names))
+    if stranger := re.search(r"[^\W\d][\w.]*\[[^\]]*\]", re.sub("`[^`]*`", "", quoted)):
+        raise RanefError(_unknown(stranger[0], list(plain)))
     match node := parse_side("the hypothesis", quoted):
         case Chain(rest=[("==" | "<" | "<=" | ">" | ">=" as relation, right)]):
             difference = _plus(_sum(node.first, plain), _sum(right, plain), -1)

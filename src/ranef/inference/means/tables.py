@@ -16,6 +16,7 @@ from ranef.inference.means.adjust import METHODS
 from ranef.inference.means.grid import Cells, Grid
 from ranef.inference.means.sources import Source, Table, Together, gaps_in
 from ranef.runtime.arrays import Floats
+from ranef.runtime.memory import require_memory
 from ranef.table.factor import spell
 
 Names = str | Sequence[str] | None
@@ -33,18 +34,21 @@ def mean_table(source: Source, factor: Names, by: Names, at: Any, scale: str) ->
         )
     sides = [name for name in design.sides if name == "zero_inflation" and scale == "response"]
     labels, matrices, offset = Grid(design, _names(factor) + _names(by), at, sides).cells()
-    if scale == "link" or not (sides or family.ordered):
+    if not (sides or family.ordered):
         link = PLAIN if scale == "link" else family.link
         return _frame(
             labels, source.linear(matrices["mean"], offset).summary(link, Together(), False)
         )
 
     link = _between(*response.categories[[0, -1]]) if family.ordered else LINKS["log"]
+    link = PLAIN if scale == "link" else link
 
     def mean(coefficients: Mapping[str, Floats]) -> Floats:
         found: dict[str, Any] = {name: rows @ coefficients[name] for name, rows in matrices.items()}
         found |= {"thresholds": coefficients["thresholds"]} if family.ordered else {}
         given = Given(found.pop("mean") + offset[:, None], categories=response.categories, **found)
+        if scale == "link":  # the latent scale has no origin but the thresholds
+            return np.asarray(given.eta - given.thresholds.mean(0))
         return link.forward(family.mean(given))
 
     return _frame(
@@ -87,7 +91,13 @@ def contrast_table(
     together = Together(
         _method(adjust, control is None and custom is None, custom is None), len(weights), count
     )
-    matrix = np.array(list(weights.values()))
+    matrix, family = np.array(list(weights.values())), source.model.family
+    unbalanced = np.abs(matrix.sum(1)) > 1e-6 * np.abs(matrix).sum(1)
+    if slope is None and (family.ordered or family.free_baseline) and unbalanced.any():
+        raise RanefError(
+            f"The weights of {list(weights)[unbalanced.argmax()]!r} must sum to zero, since an "
+            "ordinal or Cox model has no intercept."
+        )
     found = source.linear(*_combined(cells, matrix))
     labels = {
         name: [x for x in cells.labels[name][::count] for _ in weights]
@@ -103,6 +113,8 @@ def contrast_table(
 def _combined(cells: Cells, weights: Floats) -> tuple[Floats, Floats]:
     """Within each run of cells. What cancels to rounding error is made zero."""
     rows = cells.matrices["mean"].reshape(-1, weights.shape[1], cells.matrices["mean"].shape[1])
+    purpose = f"{len(rows) * len(weights):,} contrasts"
+    require_memory(4.0 * rows[:, 0].size * len(weights), purpose, "Choose some levels with at.")
     out = weights @ rows
     out[np.abs(out) < 1e-12 * (np.abs(weights) @ np.abs(rows))] = 0.0
     return out.reshape(-1, rows.shape[2]), (cells.offset.reshape(len(rows), -1) @ weights.T).ravel()
@@ -122,11 +134,10 @@ def _weights(
             f"{len(levels):,} levels make too {'few' if len(levels) < 2 else 'many'} pairs. Choose "
             "others with at."
         )
-    pairs, units = (
-        list(combinations(range(len(levels)), 2)) if control is None else [],
-        np.eye(len(levels)),
-    )
-    if control is not None:
+    units = np.eye(len(levels))
+    if control is None:
+        pairs = list(combinations(range(len(levels)), 2))
+    else:
         base = _place(levels, control)
         pairs = [(j, base) for j in range(len(levels)) if j != base]
     return {f"{levels[a]}{sign}{levels[b]}": units[a] - units[b] for a, b in pairs}

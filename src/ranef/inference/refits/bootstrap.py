@@ -1,17 +1,18 @@
 """The parametric bootstrap: simulate from a fit, with fresh group effects, and fit again."""
 
 from collections.abc import Iterator, Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from ranef.errors import RanefError, warn
+from ranef.errors import RanefError, listing, warn
 from ranef.families import names
 from ranef.inference import variances
 from ranef.inference.coefficients import Scale, shown_on
 from ranef.inference.intervals import check_level
-from ranef.inference.refits.responses import Batch, Source, refit
+from ranef.inference.refits.responses import Batch, Source, refit, unfolded
 from ranef.inference.shares import level_variances, variance_shares
 from ranef.likelihood.estimate import Fitted
 from ranef.likelihood.linear.many import Refitter
@@ -55,7 +56,9 @@ def replicate(
     source: Fitted, models: Sequence[Fitted], count: int, seed: int, scale: Scale = "link"
 ) -> list[Readings]:
     """Fit each model to the same `count` responses from the source."""
-    simulation, firsts = Source(source), [Readings.of(model, scale) for model in models]
+    firsts = [Readings.of(model, scale) for model in models]
+    simulation = Source(unfolded(source), all(map(Refitter.suits, models)))
+    models = [unfolded(model) for model in models]
     require_memory(
         count * sum(own.size for first in firsts for own in first),
         f"{count:,} refits",
@@ -126,6 +129,16 @@ def studentised(fitted: Fitted, found: Readings, level: float, scale: Scale) -> 
     _, (values,), (errors,), *_ = Readings.of(fitted, scale)
     pivots = (found.coefficients - values) / found.std_errors
     low, high = percentiles(pivots, level)
+    # Refits with an infinite coefficient all belong in one tail, and may hold its limit.
+    infinite = np.isnan(found.std_errors[np.isfinite(found.loglik[:, 0])]).mean(0)
+    if (lost := (infinite > (1 - level) / 4) & np.isfinite(errors)).any():
+        terms = compress((n for part in shown_on(fitted, scale) for n in part.names), lost)
+        warn(
+            f"The bootstrap gives no limits for {listing(list(terms))}: up to "
+            f"{infinite[lost].max():.0%} of the simulated responses make the estimate infinite. "
+            "Use interval='profile', or sample."
+        )
+        errors = np.where(lost, np.nan, errors)
     beyond = np.sum(np.abs(pivots) >= np.abs(values / errors), 0)
     p_value = np.where(np.isnan(errors), np.nan, (1 + beyond) / (1 + np.isfinite(pivots).sum(0)))
     return {
@@ -150,13 +163,10 @@ def replicate_table(fitted: Fitted, found: Readings) -> pd.DataFrame:
         for part in shown_on(fitted, "link")
         for n in part.names
     ]
-    labels += [f"sd({group}: {term})" if term else "sigma" for group, term in variances.sds(fitted)]
-    labels += [
-        f"cor({group}: {term}, {other})" for group, term, other in variances.correlations(fitted)
-    ]
-    return pd.DataFrame(
-        np.hstack([found.coefficients, found.sds, found.correlations]), columns=labels
-    )
+    labels += [names.sd_name(*key) if key[1] else "sigma" for key in variances.sds(fitted)]
+    labels += [names.cor_name(*key) for key in variances.correlations(fitted)]
+    coefficients = found.coefficients * np.where(np.isnan(found.std_errors), np.inf, 1)
+    return pd.DataFrame(np.hstack([coefficients, found.sds, found.correlations]), columns=labels)
 
 
 def likelihood_ratio_p(small: Fitted, large: Fitted, count: int, seed: int) -> float:

@@ -12,6 +12,7 @@ import pandas as pd
 from scipy import special
 
 from ranef.design.design import Design, build_design
+from ranef.errors import RanefError
 from ranef.formula.terms import GroupTerm, Term, term_name
 from ranef.inference.refits.bootstrap import likelihood_ratio_p
 from ranef.likelihood.estimate import Fitted
@@ -22,6 +23,8 @@ COLUMNS = ["group", "term", "loglik", "statistic", "df", "p_value"]
 
 def group_test_table(fitted: Fitted, bootstrap: int, seed: int) -> pd.DataFrame:
     design, family, response, estimate = fitted
+    if not design.groupings:
+        raise RanefError("The model has no group terms to test. Use compare for other terms.")
     if estimate.method == "ANOVA":
         fitted = fit_model(design, family, response, "REML", None)
     method, points, rows = fitted.estimate.method, estimate.optimum.quadrature, []

@@ -7,20 +7,21 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from ranef.design.columns import Columns
 from ranef.design.design import Design
 from ranef.design.groups import Levels
 from ranef.design.subset import units, with_rows
-from ranef.errors import RanefError, listing, nearest
+from ranef.errors import RanefError, listing, nearest, warn
 from ranef.inference.anova import term_test
-from ranef.inference.refits.bootstrap import check_failures
-from ranef.inference.refits.responses import Batch, Source, refit
+from ranef.inference.refits.bootstrap import MOST_FAILED
+from ranef.inference.refits.responses import Batch, Source, refit, unfolded
 from ranef.inference.wald import Wald
 from ranef.likelihood.estimate import Fitted
 from ranef.likelihood.products import group_layout
 from ranef.runtime.arrays import Floats, Integers
 from ranef.runtime.memory import require_memory
 
-COLUMNS = ["groups", "rows", "effect", "power", "conf_low", "conf_high"]
+COLUMNS = ["groups", "rows", "effect", "power", "conf_low", "conf_high", "failed"]
 
 
 def power_table(
@@ -36,7 +37,9 @@ def power_table(
 ) -> pd.DataFrame:
     """A fit that fails counts as a study that finds nothing."""
     Wald(fitted, df)
-    columns, levels, rows = _columns(fitted, term), _levels(fitted.design, group, counts), []
+    fitted = unfolded(fitted)
+    columns, levels = _columns(fitted, term), _levels(fitted.design, group, counts)
+    rows = []
     if effects is not None and len(columns) > 1:
         raise RanefError(
             f"{term!r} has {len(columns)} coefficients, so it has no one effect size. Name one of "
@@ -49,24 +52,27 @@ def power_table(
             beta[columns] = beta[columns] if effect is None else effect
             coefficients = fitted.estimate.coefficients | {"mean": mean._replace(values=beta)}
             truth = study._replace(estimate=replace(study.estimate, coefficients=coefficients))
-            check_failures(p_values := _p_values(truth, term, columns, simulations, df, seed))
-            hits = int(np.sum(p_values < alpha))
-            low, high = special.betaincinv(hits + 0.5, simulations - hits + 0.5, [0.025, 0.975])
-            size, shown = (
-                count or (len(levels) if levels else np.nan),
-                beta[columns[0]] if len(columns) == 1 else np.nan,
-            )
-            rows.append(
-                [
-                    size,
-                    study.design.rows.length,
-                    shown,
-                    hits / simulations,
-                    low * (hits > 0),
-                    high if hits < simulations else 1.0,
-                ]
-            )
-    return pd.DataFrame(rows, columns=COLUMNS)
+            p_values = _p_values(truth, term, columns, simulations, df, seed)
+            size = count or (len(levels) if levels else np.nan)
+            shown = beta[columns[0]] if len(columns) == 1 else np.nan
+            rows.append([size, study.design.rows.length, shown, *_rejections(p_values, alpha)])
+    table = pd.DataFrame(rows, columns=COLUMNS)
+    if (most := table["failed"].max()) > MOST_FAILED:
+        warn(
+            f"Up to {most:.0%} of the simulated studies gave no test of {term!r}, and count as "
+            "finding nothing: see the column 'failed'. Such a study is too small for the model, "
+            "or an estimate in it is infinite."
+        )
+    return table
+
+
+def _rejections(p_values: Floats, alpha: float) -> list[float]:
+    """The share that rejects, its Jeffreys interval, and the share with no test."""
+    hits, count = int(np.sum(p_values < alpha)), p_values.size
+    if (failed := float(np.isnan(p_values).mean())) == 1:
+        return [np.nan, np.nan, np.nan, failed]
+    low, high = special.betaincinv(hits + 0.5, count - hits + 0.5, [0.025, 0.975])
+    return [hits / count, low if hits else 0.0, high if hits < count else 1.0, failed]
 
 
 def _columns(fitted: Fitted, term: str) -> list[int]:
@@ -78,7 +84,7 @@ def _columns(fitted: Fitted, term: str) -> list[int]:
     if not isinstance(term, str) or term not in choices:
         raise RanefError(
             f"The model has no fixed term {term!r}.{nearest(str(term), choices)} It has "
-            f"{listing(list(choices), 20)}."
+            f"{listing(list(choices), 20) or 'none'}."
         )
     return choices[term]
 
@@ -107,10 +113,8 @@ def _resized(fitted: Fitted, levels: Levels, count: int) -> Fitted:
         np.argsort(levels.codes, kind="stable"), np.bincount(levels.codes).cumsum()[:-1]
     )
     chosen = [members[level] for level in np.resize(_interleaved(design, levels), count)]
-    rows, copies = (
-        np.concatenate(chosen),
-        (np.arange(count) // len(levels)).repeat([own.size for own in chosen]),
-    )
+    rows = np.concatenate(chosen)
+    copies = (np.arange(count) // len(levels)).repeat([own.size for own in chosen])
     design = with_rows(design, rows, levels, copies)
     correlation = estimate.correlation
     if design.series is not None and correlation is not None:
@@ -150,7 +154,34 @@ def _p_values(
                     out[number] = term_test(
                         found, next(t for t in fixed.terms if t.name == term), 3, Wald(found, df)
                     )[-1]
+                if np.isnan(out[number]):
+                    out[number] = _likelihood_ratio_p(found, columns)
             yield 1
 
     Source(truth).each_batch(f"Simulating {truth.design.rows.length:,} rows", count, seed, work)
     return out
+
+
+def _likelihood_ratio_p(fitted: Fitted, columns: list[int]) -> float:
+    """For an infinite estimate, which has no Wald test. NaN unless its whole term can go."""
+    fixed = fitted.design.fixed
+    gone = next(term for term in fixed.terms if term.stop > columns[0])
+    if (
+        not gone.variables
+        or len(columns) < gone.stop - gone.start
+        or any(set(gone.variables) < set(term.variables) for term in fixed.terms)
+    ):
+        return np.nan
+    width = len(columns)
+    rest = tuple(
+        term
+        if term.start < gone.start
+        else replace(term, start=term.start - width, stop=term.stop - width)
+        for term in fixed.terms
+        if term is not gone
+    )
+    design = replace(fitted.design, fixed=Columns(rest))
+    if (small := refit(fitted._replace(design=design), fitted.response)) is None:
+        return np.nan
+    df = fitted.estimate.parameter_count - small.estimate.parameter_count
+    return float(special.chdtrc(df, max(2 * (fitted.estimate.loglik - small.estimate.loglik), 0)))

@@ -1,20 +1,23 @@
 """Profile intervals: the values that a likelihood-ratio test would not reject."""
 
 import math
+from itertools import compress
 
 import numpy as np
 
-from ranef.errors import RanefError
+from ranef.errors import RanefError, listing, warn
 from ranef.families.lifetime import Lifetime
+from ranef.families.names import sd_name
 from ranef.inference.coefficients import Scale, shown
 from ranef.inference.intervals import half_width
+from ranef.inference.variances import sds
 from ranef.likelihood.cox.fit import deviance_given, resume_cox
 from ranef.likelihood.cox.penalised import Dense
 from ranef.likelihood.estimate import Fitted
 from ranef.likelihood.fitting import fit_model
 from ranef.likelihood.profile import Reading, find_limit, profile_limits
 from ranef.likelihood.surface import Quantity, Surface, find_surface, group_variances
-from ranef.runtime.arrays import Floats
+from ranef.runtime.arrays import Floats, Mask
 from ranef.runtime.progress import Progress
 
 
@@ -49,7 +52,10 @@ def coefficient_limits(fitted: Fitted, level: float, scale: Scale) -> dict[str, 
                     rows[part.predictor][part.kept], part.infinite, strict=True
                 )
             ]
-    return dict(zip(("conf_low", "conf_high"), np.reshape(limits, (-1, 2)).T, strict=True))
+    low, high = both = np.reshape(limits, (-1, 2)).T
+    lost = np.isnan(both).any(0) & ~np.concatenate([part.infinite for part in parts])
+    _warn_of_lost([name for part in parts for name in part.names], lost)
+    return {"conf_low": low, "conf_high": high}
 
 
 def sd_limits(fitted: Fitted, level: float) -> Floats:
@@ -72,7 +78,18 @@ def sd_limits(fitted: Fitted, level: float) -> Floats:
             profile_limits(surface.cone, surface.state, own, z, True, progress)
             for own in surface.variances
         ]
-    return np.asarray(np.sqrt(np.reshape(limits, (-1, 2)).T))
+    both = np.reshape(limits, (-1, 2)).T
+    _warn_of_lost([sd_name(*key) for key in sds(fitted)], np.isnan(both).any(0))
+    return np.asarray(np.sqrt(both))
+
+
+def _warn_of_lost(names: list[str], lost: Mask) -> None:
+    if lost.any():
+        warn(
+            f"A profile limit is missing for {listing(list(compress(names, lost)))}: the "
+            "likelihood could not be followed that far, and may never fall enough. Use a simpler "
+            "model, or sample."
+        )
 
 
 def _cox(fitted: Fitted, progress: Progress) -> tuple[Dense, Floats, Floats]:

@@ -1,24 +1,49 @@
 """New responses from a fit, in the form that a refit takes."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
+from ranef.design.subset import with_rows
 from ranef.errors import RanefError
 from ranef.families.family import Response, Times
 from ranef.families.lifetime import Lifetime
 from ranef.inference.simulate import Simulator
 from ranef.likelihood.estimate import Fitted
 from ranef.likelihood.fitting import fit_model
+from ranef.likelihood.products import group_layout
 from ranef.runtime.arrays import Floats
+from ranef.runtime.memory import require_memory
 from ranef.runtime.progress import Progress
 from ranef.runtime.threads import one_blas_thread, run_in_steps
 
 Batch = list[Response]
+SHORT_BATCH = 10
+
+
+def unfolded(fitted: Fitted) -> Fitted:
+    """A row that its weight counts several times becomes that many, each with its own draw."""
+    design, family, response, estimate = fitted
+    if (weights := response.weights) is None:
+        return fitted
+    if (weights != np.rint(weights)).any():
+        raise RanefError(
+            f"This needs new data from the model, so the weights in {design.weights_name!r} must "
+            "be whole numbers of rows. Use profile intervals and the usual tests."
+        )
+    require_memory(60.0 * weights.sum(), f"{weights.sum():,.0f} rows", "Use profile intervals.")
+    rows = np.arange(weights.size).repeat(weights.astype(np.int64))
+    design = with_rows(design, rows)
+    design = replace(design, rows=replace(design.rows, weights=None))
+    estimate = replace(estimate, layout=group_layout(design))
+    return Fitted(design, family, response.take(rows)._replace(weights=None), estimate)
 
 
 class Source:
-    def __init__(self, fitted: Fitted) -> None:
+    def __init__(self, fitted: Fitted, together: bool = False) -> None:
+        """`fitted` is unfolded. A batch is long only if its responses are fitted `together`."""
         self._fitted, times = fitted, fitted.response.times
         if times is not None and (
             fitted.family.free_baseline or not (times.exact | times.censored).all()
@@ -28,6 +53,7 @@ class Source:
                 "times lie in intervals. Use profile intervals and the usual tests."
             )
         self._simulator = Simulator(fitted)
+        self._batch = self._simulator.batch if together else min(self._simulator.batch, SHORT_BATCH)
 
     def each_batch(
         self, task: str, count: int, seed: int, work: Callable[[int, Batch], Iterator[int]]
@@ -36,7 +62,7 @@ class Source:
 
         Each batch has its own random stream, so the threads change nothing.
         """
-        size = max(self._simulator.batch, count // 1000)
+        size = max(self._batch, count // 1000)
 
         def job(first: int) -> Iterator[int]:
             with np.errstate(all="ignore"):
@@ -87,10 +113,12 @@ def refit(fitted: Fitted, response: Response) -> Fitted | None:
     """By the same method. None if this response has no such fit."""
     design, family, _, estimate = fitted
     seen = response.values if response.times is None else response.times.upper
-    if seen.min() == seen.max() or (
-        family.ordered and np.unique(seen).size < response.categories.size
-    ):
+    if seen.min() == seen.max():
         return None
+    if family.ordered:
+        used = np.isin(response.categories, seen)
+        labels = tuple(compress(response.labels, used))
+        response = response._replace(labels=labels, categories=response.categories[used])
     try:
         found = fit_model(design, family, response, estimate.method, estimate.optimum.quadrature)
     except (RanefError, np.linalg.LinAlgError):

@@ -173,10 +173,8 @@ class Curves:
                         group.columns, own[seen]
                     ]
                 errors = self._whitened(chunk.spread.x[:, own] - self._centre, effects)
-                eta, spread = (
-                    chunk.given.eta[own] - self._partial.shift,
-                    None if between is None else between[own],
-                )
+                eta = chunk.given.eta[own] - self._partial.shift
+                spread = None if between is None else between[own]
                 yield _Block(own, slots, self._last_times[stratum], eta, errors, fresh[own], spread)
 
     def _strata(self, rows: Rows) -> Integers:
@@ -218,22 +216,18 @@ class Curves:
     def _means(self) -> Floats:
         """For each slot, minus the error of log(H0): that of the mean row at risk so far."""
         (design, _, _, estimate), (sets, *_) = self._fitted, self._partial.cohort
-        layout, rows, risks, efron = (
-            estimate.layout,
-            design.rows,
-            self._partial.risks,
-            self._partial.efron,
-        )
+        layout = estimate.layout
+        rows = design.rows
+        risks = self._partial.risks
+        efron = self._partial.efron
         purpose = f"curves over {sets.times.size:,} event times"
         require_memory(
             6.0 * (layout.size + design.fixed.width) * sets.times.size, purpose, "Round the times."
         )
         everyone = slice(0, rows.length)
         fixed = risk_sums(sets, risks, design.fixed_matrix(rows, everyone) - self._centre)
-        groups, z = (
-            np.zeros((2, layout.size, sets.times.size)),
-            risks * design.group_matrix(rows, everyone),
-        )
+        groups = np.zeros((2, layout.size, sets.times.size))
+        z = risks * design.group_matrix(rows, everyone)
         for group, codes in zip(layout.groups, rows.codes, strict=True):
             effects, values = group.effects_of(codes), z[group.columns]
             np.add.at(groups[0], (effects, sets.stops), values)

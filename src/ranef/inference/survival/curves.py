@@ -20,10 +20,8 @@ def curve_table(
     fitted: Fitted, kind: str, new: Any, times: Any, groups: Groups, level: float
 ) -> pd.DataFrame:
     """`kind` names a method of the two classes of curves."""
-    curves, moments = (
-        _curves(fitted, level),
-        read_moments(times, kind in ("hazard", "restricted_mean")),
-    )
+    curves = _curves(fitted, level)
+    moments = read_moments(times, kind in ("hazard", "restricted_mean"))
     if not hasattr(curves, kind):
         raise RanefError(
             "A Cox model's hazard is zero between events. Ask for cumulative=True, or use a "

@@ -82,10 +82,8 @@ class Expansion:
         self.information = partial.information(problem.x) + 1e-14 * np.eye(len(problem.x))
         self._whiten = invert_lower(cholesky(self.information))
         self.zz = weighted_entries(problem.incidence, 1.0, partial.expected)
-        self.entries, self.factor = (
-            congruence(problem.layout.tables, root, self.zz),
-            np.zeros(problem.pattern.length),
-        )
+        self.entries = congruence(problem.layout.tables, root, self.zz)
+        self.factor = np.zeros(problem.pattern.length)
         self.logdet = system.factorise(problem.pattern, self.entries, 1.0, self.factor)
         self.sound = math.isfinite(self.logdet + self._whiten.sum())
 

@@ -84,10 +84,8 @@ def resume_linear(
     problem = linear_problem(design, products, method)
     point = to_point(products.cone, covariance_in(products.group_basis, optimum))
     if _is_uneven(design):
-        model, (logs, own) = (
-            LinearRows.of(design, response, products, problem),
-            np.split(optimum.coefficients, [width]),
-        )
+        model = LinearRows.of(design, response, products, problem)
+        logs, own = np.split(optimum.coefficients, [width])
         if correlation and not (correlation := correlation.at(own)):
             return None
         transform, kept, _ = model.basis
@@ -133,7 +131,7 @@ def _by_moments(design: Design, products: Products, problem: Problem) -> Estimat
             "The ANOVA method estimates variances alone, with no correlations, dispersion or "
             "residual structure. Write (x || group) for slopes, or use REML."
         )
-    squares = sums_of_squares(problem, products.layout)
+    squares = sums_of_squares(design, problem, products.layout)
     if not squares.df.all():
         names = [own.name for own in design.groupings for _ in own.names] + ["the residual"]
         raise DataError(

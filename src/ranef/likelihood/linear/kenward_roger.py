@@ -62,23 +62,30 @@ class KenwardRoger:
         """The scaled F and its denominator df, for orthonormal rows and their estimates."""
         count, changes = len(directions), directions @ self.changes @ directions.T
         statistic = float(scores @ solve(directions @ self.adjusted @ directions.T, scores)) / count
-        a1, a2 = (
-            float(np.square(np.trace(changes, axis1=1, axis2=2)).sum()),
-            float(np.square(changes).sum()),
-        )
-        b, g = (
-            (a1 + 6 * a2) / (2 * count),
-            ((count + 1) * a1 - (count + 4) * a2) / ((count + 2) * a2),
-        )
+        a1 = float(np.square(np.trace(changes, axis1=1, axis2=2)).sum())
+        a2 = float(np.square(changes).sum())
+        b = (a1 + 6 * a2) / (2 * count)
+        g = ((count + 1) * a1 - (count + 4) * a2) / ((count + 2) * a2)
         c1, c2, c3 = np.array([g, count - g, count + 2 - g]) / (3 * count + 2 * (1 - g))
         with np.errstate(all="ignore"):
             rho = (1 + c1 * b) * ((1 - a2 / count) / (1 - c2 * b)) ** 2 / (1 - c3 * b)
             df = 4 + (count + 2) / (rho - 1)
             scale = df * (1 - a2 / count) / (df - 2)
-        # Where the test is exact the moments can be 0 / 0, and with very few df they do not exist.
-        if a1 > count * a2 * (1 - 1e-6) or not (df > 0 and scale > 0):
-            return statistic, 2 * count / a2
+        if a1 > count * a2 * (1 - 1e-6) or a2 > 0.95 * count or not (df > 0 and scale > 0):
+            scale, df = _without_moments(count, a1, a2)
         return float(scale * statistic), float(df)
+
+
+def _without_moments(count: int, a1: float, a2: float) -> tuple[float, float]:
+    """The scale and df of Hotelling's test for the Wishart matrix that has this a1 and a2.
+
+    That is exact wherever Kenward and Roger's is, but needs no moments, which can be 0 / 0 and with
+    very few df do not exist.
+    """
+    order = (math.sqrt(1 + 8 * count * a2 / a1) - 1) / 2
+    wishart = count * (order + 1) / a2
+    df = max(wishart - order + 1, min(wishart, 1))
+    return df / wishart, df
 
 
 def _moves(state: Deviance, origin: Floats, steps: Floats) -> Iterator[Deviance]:

@@ -61,10 +61,8 @@ class Refitter:
 
     def fit(self, responses: Floats) -> Many:
         """`responses` has a row for each."""
-        (problem, t, incidence, roots, _, _), transform = (
-            self._rows,
-            self._products.fixed_basis.transform,
-        )
+        problem, t, incidence, roots, _, _ = self._rows
+        transform = self._products.fixed_basis.transform
         count, weights = len(responses), np.square(roots)
         y = t[-1] + transform[-1, -1] * (responses - self._fitted.response.values)
         weighted = y * weights
@@ -79,11 +77,9 @@ class Refitter:
             state, converged, *_ = minimise(
                 problem.cone, Deviance(problem, points[j]), TOLERANCE, Progress("Fitting")
             )
-            points[j], unwhitens[j], values[j] = (
-                state.point,
-                state.unwhiten,
-                state.value if converged else np.nan,
-            )
+            points[j] = state.point
+            unwhitens[j] = state.unwhiten
+            values[j] = state.value if converged else np.nan
         unwhitens[np.isnan(values)] = np.nan
         whiten = transform @ unwhitens.mT
         length, basis = 1 / whiten[:, -1, -1:], self._products.group_basis

@@ -11,8 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ranef.algebra.cone import to_point
+from ranef.algebra.cone import Cone, to_point
 from ranef.algebra.layout import Layout
+from ranef.design.design import Design
 from ranef.likelihood.linear.deviance import Deviance, Problem
 from ranef.runtime.arrays import Floats, Mask
 
@@ -32,7 +33,7 @@ class Squares(NamedTuple):
         return np.asarray(np.linalg.solve(self.expected, self.sums))
 
 
-def sums_of_squares(problem: Problem, layout: Layout) -> Squares:
+def sums_of_squares(design: Design, problem: Problem, layout: Layout) -> Squares:
     problem = problem._replace(df=problem.rows - len(problem.sums.tt) + 1)
     diagonal = problem.cone.rows == problem.cone.columns
 
@@ -51,20 +52,26 @@ def sums_of_squares(problem: Problem, layout: Layout) -> Squares:
     own = np.eye(layout.width, dtype=bool)
     rows = [
         left_by(tuple(~row & ~one)) - left_by(tuple(~row))
-        for row, one in zip(_containing(layout), own, strict=True)
+        for row, one in zip(_containing(design, problem.cone, layout), own, strict=True)
     ]
     table = np.array([*rows, left_by((True,) * layout.width)])
     return Squares(table[:, -1], table[:, 0].clip(0), table[:, 1:])
 
 
-def _containing(layout: Layout) -> Mask:
-    """[i, j] is true if j is a later column of i's factor, or belongs to a factor nested in it."""
+def _containing(design: Design, cone: Cone, layout: Layout) -> Mask:
+    """[i, j] is true if j is a slope beside the intercept i, or of a factor nested in i's.
+
+    Correlated columns, whose squares are only shown, are taken in order.
+    """
+    intercepts = np.array([name == "Intercept" for own in design.groupings for name in own.names])
     out = np.zeros((layout.width,) * 2, bool)
     for (a, b), pair in layout.pairs.items():
         if a == b:
-            out[pair.first.columns, pair.first.columns] = ~np.tri(pair.first.width, dtype=bool)
+            own = intercepts[pair.first.columns]
+            out[pair.first.columns, pair.first.columns] = np.outer(own, ~own)
         else:
             out[pair.second.columns, pair.first.columns] = (
                 pair.first_levels.size == pair.first.levels
             )
+    out[cone.columns, cone.rows] = cone.columns < cone.rows
     return out

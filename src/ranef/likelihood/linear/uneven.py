@@ -60,8 +60,22 @@ class LinearRows(NamedTuple):
             y[chunk] += fixed[:-1, -1] @ design.fixed_matrix(rows, chunk)
         roots = np.ones(rows.length) if rows.weights is None else np.sqrt(rows.weights)
         basis = basis._replace(transform=basis.transform @ turn)
-        return cls(
-            problem, np.vstack([x, y]), incidence, roots, basis, times(turn[:, 1:].T, columns)
+        d = times(turn[:, 1:].T, columns)
+        _check_apart_from_visits(design, d)
+        return cls(problem, np.vstack([x, y]), incidence, roots, basis, d)
+
+
+def _check_apart_from_visits(design: Design, d: Floats) -> None:
+    """No direction of the orthonormal D may be constant within every visit of us."""
+    if design.series is None or design.series.visits is None or not len(d):
+        return
+    codes = design.series.visits.codes
+    along = np.array([np.bincount(codes, own) for own in d]) / np.sqrt(np.bincount(codes))
+    if np.linalg.norm(along, 2) > 1 - 1e-8:
+        time = str(design.series.residual.time)
+        raise FormulaError(
+            f"us already has a variance for each {time!r}. Take that out of the dispersion "
+            "formula, or use ar1 or cs."
         )
 
 
@@ -73,11 +87,9 @@ class Uneven(Deviance):
     """
 
     def __init__(self, model: LinearRows, point: Floats, correlation: Correlation | None) -> None:
-        self.model, self.correlation, (problem, t, incidence, roots, _, d) = (
-            model,
-            correlation,
-            model,
-        )
+        self.model = model
+        self.correlation = correlation
+        problem, t, incidence, roots, _, d = model
         self.gamma = point[problem.cone.size :][: len(d)]
         self._scales, ones = roots * np.exp(-self.gamma.dot(d)), np.ones(roots.size)
         both = np.vstack([t, incidence.z]) * self._scales
@@ -89,10 +101,8 @@ class Uneven(Deviance):
         super().__init__(problem._replace(sums=sums), point)
 
         # To first order, the deviance changes as the trace of left inv(R) right'.
-        entries, left = (
-            congruence(problem.tables, self.root.T.copy(), self.inverse),
-            self.unexplained.copy(),
-        )
+        entries = congruence(problem.tables, self.root.T.copy(), self.inverse)
+        left = self.unexplained.copy()
         left[:-1] *= problem.df < problem.rows
         left[-1] *= problem.df
         left = np.vstack([left, times_blocks(incidence, entries) * self._scales])
