@@ -7,7 +7,7 @@ from ranef.errors import DataError, FormulaError, RanefError, RanefWarning
 
 if TYPE_CHECKING:
     from ranef import datasets
-    from ranef.api import compare, fit, kaplan_meier, load, power, sample
+    from ranef.api import compare, fit, kaplan_meier, load, power, read, sample
     from ranef.inference.bayes.validation import CrossValidation
     from ranef.results.fit import Fit
     from ranef.results.kaplan_meier import KaplanMeier
@@ -29,11 +29,14 @@ __all__ = [
     "kaplan_meier",
     "load",
     "power",
+    "read",
     "sample",
 ]
 
 # pandas, SciPy and numba take a second to import, so they wait for the first use.
-_HOMES = dict.fromkeys(["compare", "fit", "kaplan_meier", "load", "power", "sample"], "ranef.api")
+_HOMES = dict.fromkeys(
+    ["compare", "fit", "kaplan_meier", "load", "power", "read", "sample"], "ranef.api"
+)
 _HOMES |= {
     "Posterior": "ranef.results.posterior",
     "CrossValidation": "ranef.inference.bayes.validation",

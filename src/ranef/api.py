@@ -37,6 +37,7 @@ from ranef.runtime.files import Location
 from ranef.runtime.memory import reporting_memory
 from ranef.runtime.progress import Progress
 from ranef.runtime.threads import one_blas_thread
+from ranef.table.files.file import File
 
 MAX_CHAINS, MAX_DRAWS = 1_000, 10_000_000
 
@@ -209,6 +210,29 @@ def power(
     with reporting_memory():
         return power_table(
             fit._fitted, term, counts, sizes, group, count, alpha, df, whole("seed", seed, 0)
+        )
+
+
+def read(
+    path: Location,
+    *,
+    sheet: str | None = None,
+    header: int | None = None,
+    separator: str | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+    missing: Sequence[object] | None = None,
+    stack: Mapping[str, str] | None = None,
+) -> pd.DataFrame:
+    """Read a text, Excel, SPSS, Stata, SAS or Parquet file. Each option replaces a guess.
+
+    header: the line with the columns' names, counted from 1.
+    missing: the cells that mean a gap, beside empty ones, in place of NA and its like.
+    stack: new columns from wide ones. {"score": "T.{trial}"} turns T.1, T.2, ... into rows.
+    """
+    with reporting_memory():
+        return (
+            File(path, sheet, header, separator, decimal, encoding, missing, stack).open().frame()
         )
 
 

@@ -18,10 +18,12 @@ from ranef.cli.options import (
     Level,
     Levels,
     Link,
+    Reading,
     Resamples,
     Save,
     Scale,
     Seed,
+    Stack,
     Weights,
     ZeroInflation,
     level_order,
@@ -51,6 +53,8 @@ def fit(
         str | None, Option(metavar="KIND(TIME|ID)", help="Correlated residuals: ar1, cs or us.")
     ] = None,
     levels: Levels = None,
+    read: Reading = None,
+    stack: Stack = None,
     df: Annotated[str, Option(help="satterthwaite or kenward-roger.")] = "satterthwaite",
     interval: Annotated[str, Option(help="wald, profile or bootstrap.")] = "wald",
     resamples: Resamples = 1000,
@@ -77,7 +81,10 @@ def fit(
             "residual": residual,
             "levels": dict(map(level_order, levels or [])),
         }
-        model, chosen = ranef.fit(formula, source(data), family, **options), cast("Any", scale)
+        model, chosen = (
+            ranef.fit(formula, source(data, read, stack), family, **options),
+            cast("Any", scale),
+        )
         if save is not None:
             model.save(save)
     with reporting(quiet=False):
@@ -105,6 +112,8 @@ def sample(
     dispersion: Dispersion = None,
     zero_inflation: ZeroInflation = None,
     levels: Levels = None,
+    read: Reading = None,
+    stack: Stack = None,
     prior: Annotated[
         list[str] | None,
         Option(metavar="NAME=PRIOR", help="Such as 'sd=exponential(1)'. May be repeated."),
@@ -132,7 +141,7 @@ def sample(
             raise ranef.RanefError("--loo needs a posterior, so it does not go with --prior-only.")
         model = ranef.sample(
             formula,
-            source(data),
+            source(data, read, stack),
             family,
             link=link,
             weights=weights,
@@ -171,13 +180,17 @@ def kaplan_meier(
     formula: Annotated[str, Argument(help='In quotes, such as "Surv(time, event) ~ group".')],
     weights: Annotated[str | None, Option(metavar="COLUMN", help="Counts of the rows.")] = None,
     levels: Levels = None,
+    read: Reading = None,
+    stack: Stack = None,
     table: Annotated[bool, Option("--table", help="Print the curves instead, as CSV.")] = False,
     as_json: Json = False,
 ) -> None:
     """Estimate a survival curve for each group, and print their medians and log-rank test."""
     with reporting(quiet=not (table or as_json)):
         orders = dict(map(level_order, levels or []))
-        curves = ranef.kaplan_meier(formula, source(data), weights=weights, levels=orders)
+        curves = ranef.kaplan_meier(
+            formula, source(data, read, stack), weights=weights, levels=orders
+        )
         if as_json:
             tables = {"table": curves.table(), "medians": curves.medians()}
             tables |= {"logrank": curves.logrank()} if len(tables["medians"]) > 1 else {}

@@ -9,11 +9,24 @@ from typer import Argument, Option
 
 import ranef
 from ranef import datasets
-from ranef.errors import nearest
+from ranef.errors import nearest, require_choice
 from ranef.runtime.files import local_path, writable_path
 
 Json = Annotated[bool, Option("--json", help="Print JSON, and nothing else, on standard output.")]
-Data = Annotated[str, Argument(help="A CSV or Parquet file, or an example's name.")]
+Data = Annotated[
+    str, Argument(help="A text, Excel, SPSS, Stata, SAS or Parquet file, or an example's name.")
+]
+Reading = Annotated[
+    list[str] | None,
+    Option(
+        metavar="NAME=VALUE",
+        help="Set the file's sheet, header, separator, decimal, encoding or missing.",
+    ),
+]
+Stack = Annotated[
+    list[str] | None,
+    Option(metavar="NEW=PATTERN", help="Stack wide columns into rows, as in 'score=T.{trial}'."),
+]
 Levels = Annotated[
     list[str] | None,
     Option(metavar="COLUMN=A,B,C", help="A column's levels, baseline first. May be repeated."),
@@ -39,20 +52,40 @@ Resamples = Annotated[int, Option(help="How many responses the bootstrap simulat
 Seed = Annotated[int, Option(help="Fixes the simulations.")]
 FAMILIES = "gaussian, binomial, poisson, negbinomial, gamma, beta or ordinal."
 LIFETIMES = "For times to an event: weibull, exponential, lognormal, loglogistic"
+READING = ["sheet", "header", "separator", "decimal", "encoding", "missing"]
 SCALES = ["link", "ratio", "hazard", "hazard_ratio"]
 GROUPS: dict[str, Any] = {"own": True, "typical": False, "average": "average"}
 
 
-def source(name: str) -> object:
+def source(name: str, read: list[str] | None, stack: list[str] | None) -> object:
     """A file wins over an example of the same name."""
-    if os.path.isfile(name):  # noqa: PTH113 (Path's raises for a long name)
-        return name
-    if name in datasets.names():
+    from ranef.table.files.file import File
+
+    found = os.path.isfile(name)  # noqa: PTH113 (Path's raises for a long name)
+    if not found and name in datasets.names():
+        if read or stack:
+            raise ranef.RanefError(f"--read and --stack are for files, and {name!r} is an example.")
         return datasets.load(name)
-    if name.isidentifier():
+    if not found and name.isidentifier():
         hint = nearest(name, datasets.names()) or " `ranef examples` lists the examples."
         raise ranef.RanefError(f"There is no file or example named {name!r}.{hint}")
-    return name
+    options: dict[str, Any] = {}
+    for key, value in (_pair("--read", text, "sheet=Wave1") for text in read or []):
+        require_choice("The name after --read", key, READING)
+        options[key] = {
+            "header": int(value) if value.isdecimal() else value,
+            "separator": {"tab": "\t", "space": " "}.get(value, value),
+            "missing": value.split(","),
+        }.get(key, value)
+    patterns = dict(_pair("--stack", text, "'score=T.{trial}'") for text in stack or [])
+    return File(name, **options, stack=patterns)
+
+
+def _pair(option: str, text: str, example: str) -> tuple[str, str]:
+    name, separator, value = text.partition("=")
+    if not (name.strip() and separator):
+        raise ranef.RanefError(f"{option} cannot be {text!r}. Write it as {example}.")
+    return name.strip(), value
 
 
 def listed(option: str, text: str) -> tuple[str, list[str]]:

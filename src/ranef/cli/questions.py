@@ -15,9 +15,11 @@ from ranef.cli.options import (
     Interval,
     Json,
     Level,
+    Reading,
     Resamples,
     Saved,
     Seed,
+    Stack,
     listed,
     numbers,
     refuse_overwriting,
@@ -55,6 +57,8 @@ def predict(
     as_json: Json = False,
     interval: Interval = None,
     output: Annotated[Path | None, Option(help="Write to this file instead.")] = None,
+    read: Reading = None,
+    stack: Stack = None,
 ) -> None:
     """Print a prediction for each row of a table, as CSV."""
     with reporting(quiet=False):
@@ -62,7 +66,7 @@ def predict(
         require_choice("--groups", groups, GROUPS)
         if times is not None and kind != "mean":
             raise ranef.RanefError("--times gives survival curves, so it does not go with --kind.")
-        loaded, rows = ranef.load(model), source(new)
+        loaded, rows = ranef.load(model), source(new, read, stack)
         if interval is not None and isinstance(loaded, ranef.Fit):
             raise ranef.RanefError("--interval is for a posterior, and this model is a fit.")
         options: dict[str, Any] = {} if interval is None else {"interval": interval}

@@ -73,8 +73,8 @@ def describe(name: str) -> str:
 
 def load(name: str) -> "pd.DataFrame":
     """An example as a pandas frame."""
-    from ranef.table.files import read_csv
+    import pandas as pd
 
     describe(name)
     with resources.as_file(resources.files(__name__) / f"{name}.csv") as path:
-        return read_csv(path)
+        return pd.read_csv(path)

@@ -4,10 +4,12 @@ import numpy as np
 
 from ranef.design.columns import Columns, Part
 from ranef.design.design import Design
+from ranef.design.frame import Frame
 from ranef.design.groups import Grouping
-from ranef.errors import DataError, FormulaError
-from ranef.formula.syntax import Name
+from ranef.errors import DataError, FormulaError, warn
+from ranef.formula.syntax import Name, Node
 from ranef.formula.terms import GroupTerm
+from ranef.table.factor import Factor
 
 MAX_FIXED_COLUMNS = 10_000
 MAX_EFFECTS_PER_LEVEL = 64
@@ -26,6 +28,42 @@ def check_design(design: Design) -> None:
             f"{MAX_VARIANCE_PARAMETERS:,}. Use fewer slopes, or || to drop the correlations."
         )
     _check_fixed_width(design)
+    for name, column in design.rows.frame.columns.items():
+        if isinstance(column, Factor) and column.kind == "text":
+            _check_spelling(name, column.without_unused())
+    for node, factor in design.encoder.factors.items():
+        if factor.kind == "text":
+            _check_for_typo(node, factor, design.rows.frame)
+
+
+def _check_spelling(name: str, factor: Factor) -> None:
+    """Many long ids may differ only in case by design, so those are not searched."""
+    if len(factor.levels) > MAX_FIXED_COLUMNS:
+        return
+    first: dict[str, str] = {}
+    for label in factor.labels:
+        if (other := first.setdefault(label.strip().casefold(), label)) != label:
+            warn(
+                f"{other!r} and {label!r} in {name!r} count as two levels, though they differ only "
+                "in case or spaces. Spell them alike, or list them in the levels option if they "
+                "are two."
+            )
+            return
+
+
+def _check_for_typo(node: Node, factor: Factor, frame: Frame) -> None:
+    """A lone word among a few numbers would make a covariate a factor."""
+    rows = np.isnan(factor.values)[factor.codes]
+    if (
+        np.count_nonzero(rows) == 1
+        and len(factor.levels) > 2
+        and rows.size > 2 * len(factor.levels)
+    ):
+        raise DataError(
+            f"{str(node)!r} looks numeric, but it has text: "
+            f"{factor.labels[factor.codes[rows.argmax()]]!r} in {frame.place(rows)}. Correct that "
+            f"cell, or write factor({node}) if its values are categories."
+        )
 
 
 def _check_grouping(grouping: Grouping) -> None:

@@ -1,6 +1,7 @@
 """One face for every kind of table that users pass."""
 
 import os
+import unicodedata
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -8,18 +9,20 @@ import pandas as pd
 
 from ranef.errors import DataError, listing, nearest
 from ranef.table.columns import Column, from_series
-from ranef.table.files import read_file
+from ranef.table.files.file import File
 
 
 class Table:
     """A pandas or polars frame, an Arrow table, a dict of columns or a file's path.
 
-    Only the columns that are asked for are converted. A file's `as_text` columns are not parsed.
+    Only the columns that are asked for are converted. A file's `as_text` columns are not parsed,
+    and its names may be written in another letter case.
     """
 
     def __init__(self, data: Any, as_text: Collection[str] = ()) -> None:
-        if isinstance(data, str | os.PathLike):
-            data = read_file(data, as_text)
+        data = File(data) if isinstance(data, str | os.PathLike) else data
+        self._contents, self._as_text = data.open() if isinstance(data, File) else None, as_text
+        data = data if self._contents is None else self._contents.table
         if isinstance(data, Mapping):
             data = _from_mapping(data)
         if isinstance(data, pd.DataFrame):
@@ -37,30 +40,43 @@ class Table:
         self.length = len(data)
 
     def __contains__(self, name: str) -> bool:
-        return name in self._keys
+        return self._spelled(name) in self._keys
 
     def require(self, names: Sequence[str], subject: str) -> None:
         """Raise unless each name is exactly one column. `subject` names the table in messages."""
         for name in names:
             if name not in self:
                 raise DataError(f"{subject} has no column {name!r}.{self._hint(name)}")
-            if len(self._keys) < len(self.names) and self.names.count(name) > 1:
+            if len(self._keys) < len(self.names) and self.names.count(self._spelled(name)) > 1:
                 raise DataError(f"{subject} has several columns named {name!r}. Rename them.")
 
     def column(self, name: str) -> Column:
-        values = self._data[self._keys[name]]
+        if self._contents is None:
+            values = self._data[self._keys[name]]
+        else:
+            place = self.names.index(self._spelled(name))
+            values = self._contents.column(place, name in self._as_text)
         return from_series(name, values if isinstance(values, pd.Series) else _from_arrow(values))
+
+    def _spelled(self, name: str) -> str:
+        """As the table has it."""
+        if self._contents is None or name in self._keys:
+            return name
+        alike = [own for own in self._keys if _loosely(own) == _loosely(name)]
+        return alike[0] if len(alike) == 1 else name
 
     def _hint(self, name: str) -> str:
         if not self.names:
             return " It has no columns at all."
         if len(self.names) == 1 and name in self.names[0] and set(self.names[0]) & set(";\t|"):
-            return (
-                f" Its only column is {self.names[0]!r}: save the file with commas between cells."
-            )
+            return f" Its only column is {self.names[0]!r}: read it with another separator."
         if name == "pi":
             return " For the constant, write 3.14159265."
         return nearest(name, self.names) or f" Its columns are {listing(self.names, 12)}."
+
+
+def _loosely(name: str) -> str:
+    return unicodedata.normalize("NFKC", " ".join(name.split())).casefold()
 
 
 def _from_mapping(columns: Mapping[Any, Any]) -> pd.DataFrame:

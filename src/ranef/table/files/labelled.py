@@ -1,0 +1,39 @@
+"""The files of SPSS, Stata and SAS, whose codes may have labels."""
+
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+READERS = {".sav": "sav", ".zsav": "sav", ".por": "por", ".dta": "dta"}
+READERS |= {".sas7bdat": "sas7bdat", ".xpt": "xport"}
+
+
+def labelled_frame(path: Path, encoding: str | None) -> pd.DataFrame:
+    """Declared missing codes are gaps. SAS keeps its labels in a catalog beside the data."""
+    import pyreadstat
+
+    kind = READERS[path.suffix.lower()]
+    options = {"encoding": encoding} if encoding and kind != "por" else {}
+    try:
+        frame, about = getattr(pyreadstat, f"read_{kind}")(path, **options)
+        sets, names = about.value_labels, about.variable_to_label
+        for catalog in (path.with_name("formats.sas7bcat"), path.with_suffix(".sas7bcat")):
+            if kind == "sas7bdat" and catalog.is_file():
+                sets = pyreadstat.read_sas7bcat(catalog, encoding)[1].value_labels
+    except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError) as error:
+        raise ValueError(error) from None
+    return pd.DataFrame(
+        {name: _with_labels(codes, sets.get(names.get(name), {})) for name, codes in frame.items()}
+    )
+
+
+def _with_labels(codes: "pd.Series[Any]", labels: dict[Any, str]) -> "pd.Series[Any]":
+    """Categories in the codes' order, if each code in use has a label of its own."""
+    if pd.api.types.is_string_dtype(codes):
+        codes = codes.mask(codes == "")
+    used = sorted(codes.dropna().unique())
+    names = [labels.get(code) for code in used]
+    if not (names and all(names)) or len(set(names)) < len(names):
+        return codes
+    return pd.Series(pd.Categorical(codes, used).rename_categories(labels))

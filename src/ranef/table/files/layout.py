@@ -1,0 +1,66 @@
+"""Find the table among a file's titles, notes and empty rows."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from ranef.errors import DataError, warn
+
+HEAD = 100
+"""The rows that the header is sought in."""
+TOTAL = re.compile(r"(grand )?totals?:?|sum:?|mean:?|average:?|合计|总计|合計", re.IGNORECASE)
+NUMBER = re.compile(r"\s*[-+]?[0-9][0-9.,]*\s*")
+
+
+def find_header(head: Sequence[Sequence[str]], stated: int | None) -> int:
+    """The first row that spans the columns in use, of which the first may have no name."""
+    filled = [{j for j, cell in enumerate(row) if cell.strip()} for row in head]
+    rows = [place for place, own in enumerate(filled) if own]
+    if not rows:
+        raise DataError("It is empty. Give a table with a row of names above its values.")
+    if stated is not None:
+        if stated - 1 not in rows:
+            raise DataError(f"Line {stated:,} is empty. Set header to the line with the names.")
+        return stated - 1
+    later = rows[len(rows) // 2 :]
+    counts = Counter(j for place in later for j in filled[place])
+    used = {j for j, count in counts.items() if 2 * count >= len(later)}
+    needed = set(sorted(used)[len(used) > 1 :])
+    first = next((place for place in rows if needed <= filled[place]), rows[0])
+    # Numbers there may mean that a name is missing, and that the values have begun.
+    earlier = [place for place in rows if place < first and 2 * len(filled[place]) > len(used)]
+    earlier = [place for place in earlier if not any(map(NUMBER.fullmatch, head[place]))]
+    return earlier[-1] if earlier and any(map(NUMBER.fullmatch, head[first])) else first
+
+
+def labelled_cells(names: Sequence[str], body: pd.DataFrame) -> pd.DataFrame:
+    """Trim the cells below a header, and drop what is empty or is not a row of values."""
+    body = pd.DataFrame({j: body.iloc[:, j].str.strip() for j in range(len(names))})
+    filled = (body != "").to_numpy(bool)
+    names = [unicodedata.normalize("NFC", " ".join(name.split())) for name in names]
+    columns = [j for j, name in enumerate(names) if name or filled[:, j].any()]
+    counts = filled.sum(1)
+    rows = np.flatnonzero(counts)
+    if (full := np.flatnonzero(counts > 1)).size:  # notes stand alone, below an empty row
+        empty = np.flatnonzero(counts[full[-1] :] == 0)
+        rows = rows[rows < full[-1] + empty[0]] if empty.size else rows
+    cells = body.iloc[slice(rows.size) if rows.size and rows[-1] < rows.size else rows, columns]
+    cells = cells.set_axis([names[j] or f"Unnamed: {j}" for j in columns], axis=1)
+    return _without_total(cells).reset_index(drop=True)
+
+
+def _without_total(cells: pd.DataFrame) -> pd.DataFrame:
+    """A last row that starts with a word such as Total, which no other row has there."""
+    if len(cells) < 3 or cells.shape[1] < 2:
+        return cells
+    label, *rest = last = cells.iloc[-1].tolist()
+    if not TOTAL.fullmatch(label) or cells.iloc[:-1, 0].eq(label).any():
+        return cells
+    if not all(NUMBER.fullmatch(cell) for cell in rest if cell):
+        return cells
+    warn(f"The last row starts with {last[0]!r}, so it was taken as a summary and left out.")
+    return cells.iloc[:-1]

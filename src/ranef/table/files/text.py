@@ -1,0 +1,123 @@
+"""The cells of a text file with separators."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pyarrow import csv as arrow_csv
+
+from ranef.errors import DataError, warn
+from ranef.table.files.layout import HEAD, find_header, labelled_cells
+
+ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252", "gb18030", "cp932"]
+SURE = 0.9
+SAMPLE = 20_000
+"""The characters that the separator is judged by."""
+MAX_COLUMNS = 20_000
+
+
+def decoded(content: bytes, encoding: str | None) -> str:
+    """Unicode can be told for certain. A few words cannot tell the older encodings apart."""
+    if encoding is None:
+        from chardet import detect
+
+        found = detect(content, max_bytes=len(content) + 1, include_encodings=ENCODINGS)
+        if (encoding := found["encoding"]) is None:
+            raise DataError(
+                "It is not text in a usual encoding. Save it as UTF-8, or set encoding."
+            )
+        if not encoding.lower().startswith(("ascii", "utf")) and found["confidence"] < SURE:
+            warn(
+                f"The file is not in UTF-8, and was read as {encoding}. If its words look wrong, "
+                "set encoding to 'cp1252', 'gbk' or 'shift_jis'."
+            )
+    return content.decode(encoding).removeprefix("\ufeff")
+
+
+def find_separator(text: str, spaces: bool) -> str:
+    from clevercsv import Detector
+
+    if stated := re.match(r'"?sep=(.)', text):  # Excel's convention
+        return stated[1]
+    sample = "\n".join(text[:SAMPLE].splitlines()[: HEAD // 2])
+    dialect = Detector().detect(sample, delimiters=[",", ";", "\t", "|", *" " * spaces])
+    return (dialect and dialect.delimiter) or ","
+
+
+def text_cells(text: str, separator: str, header: int | None) -> pd.DataFrame:
+    if separator == " ":
+        text = _with_tabs(text)
+    delimiter = "\t" if separator == " " else separator
+    stream = io.StringIO(text, newline="")
+    head = list(islice(csv.reader(stream, delimiter=delimiter), (header or 0) + HEAD))
+    place = find_header(head, header)
+    names, below = head[place], [row for row in head[place + 1 :] if row]
+    if separator == " " and below and all(len(row) == len(names) + 1 for row in below):
+        names = ["", *names]  # R writes no name over its row names
+    if len(names) > MAX_COLUMNS:
+        raise DataError(f"It has over {MAX_COLUMNS:,} columns. Keep those that you need.")
+    stream.seek(0)
+    next(islice(csv.reader(stream, delimiter=delimiter), place, None))
+    return labelled_cells(names, _body(text[stream.tell() :], delimiter, len(names), place + 1))
+
+
+def _with_tabs(text: str) -> str:
+    """Runs of spaces become one tab, outside quotes."""
+    lines = "\n".join(line.strip() for line in text.splitlines())
+    return re.sub(r'("[^"]*")|[ \t]+', lambda found: found[1] or "\t", lines)
+
+
+def _body(text: str, delimiter: str, width: int, above: int) -> pd.DataFrame:
+    """Arrow takes the rows that have `width` cells. The others are padded, and put back."""
+    keys, ragged = list(map(str, range(width))), {}
+
+    def set_aside(row: Any) -> str:
+        ragged[row.number - 1] = row.text
+        return "skip"
+
+    table = arrow_csv.read_csv(
+        pa.BufferReader(f"{text}\n".encode()),
+        arrow_csv.ReadOptions(use_threads=False, column_names=keys),
+        arrow_csv.ParseOptions(
+            delimiter=delimiter,
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+            invalid_row_handler=set_aside,
+        ),
+        arrow_csv.ConvertOptions(column_types=dict.fromkeys(keys, pa.large_string())),
+    )
+    cells: pd.DataFrame = table.to_pandas()
+    if _ends_in_quotes(text, delimiter, cells, ragged):
+        raise DataError('A cell opens a quote (") that never closes. Close it, or take it out.')
+    if not ragged:
+        return cells
+    cells.index = pd.Index(np.delete(np.arange(len(cells) + len(ragged)), list(ragged)))
+    padded = pd.DataFrame(_padded(ragged, delimiter, width, above), list(ragged), keys, "str")
+    return pd.concat([cells, padded]).sort_index()
+
+
+def _ends_in_quotes(text: str, delimiter: str, cells: pd.DataFrame, ragged: dict[int, str]) -> bool:
+    """Then the line end that was added has gone into the last cell."""
+    last = ragged.get(len(cells) + len(ragged) - 1)
+    final = (
+        cells.iloc[-1, -1] if last is None else next(csv.reader([last], delimiter=delimiter))[-1]
+    )
+    return "\n" in str(final) and not text.rstrip().endswith('"')
+
+
+def _padded(ragged: dict[int, str], delimiter: str, width: int, above: int) -> Iterator[list[str]]:
+    for place, line in ragged.items():
+        row = next(csv.reader([line], delimiter=delimiter))
+        if any(map(str.strip, row[width:])):
+            raise DataError(
+                f"Line {above + place + 1:,} has {len(row):,} cells, but the header on line "
+                f"{above:,} has {width:,}. Name every column, put quotes around a cell that holds "
+                f"{delimiter!r}, or set header or separator."
+            )
+        yield (row + [""] * width)[:width]

@@ -1,0 +1,46 @@
+"""The cells of a spreadsheet."""
+
+import datetime
+import io
+import zipfile
+from functools import partial
+
+import pandas as pd
+
+from ranef.errors import DataError, listing
+from ranef.table.factor import spell
+from ranef.table.files.layout import HEAD, find_header, labelled_cells
+
+SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+MAX_UNPACKED = 10**9
+
+
+def sheet_cells(content: bytes, sheet: str | None, header: int | None) -> pd.DataFrame:
+    """Without a name, the first visible sheet that has two rows and two columns."""
+    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+
+    if zipfile.is_zipfile(stream := io.BytesIO(content)):
+        with zipfile.ZipFile(stream) as archive:
+            if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED:
+                raise DataError("It unpacks to over 1 GB. Save the sheet as CSV.")
+    try:
+        book = CalamineWorkbook.from_filelike(io.BytesIO(content))
+        load = partial(book.get_sheet_by_name, load_merged_cells=False)
+        if sheet is None:
+            shown = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
+            tables = (own for own in map(load, shown) if min(own.height, own.width) > 1)
+            chosen = next(tables, None) or load(book.sheet_names[0])
+        elif sheet in book.sheet_names:
+            chosen = load(sheet)
+        else:
+            raise DataError(f"It has no sheet {sheet!r}. It has {listing(book.sheet_names, 12)}.")
+        rows = [list(map(_written, row)) for row in chosen.to_python(skip_empty_area=False)]
+    except CalamineError as error:
+        raise ValueError(error) from None
+    place = find_header(rows[: (header or 0) + HEAD], header)
+    body = pd.DataFrame(rows[place + 1 :], columns=range(len(rows[place])), dtype="str")
+    return labelled_cells(rows[place], body)
+
+
+def _written(value: object) -> str:
+    return spell(pd.Timestamp(value) if isinstance(value, datetime.date) else value)
