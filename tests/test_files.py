@@ -67,7 +67,7 @@ def test_encodings(saved, encoding, words):
 
 
 def test_gaps_and_short_rows_keep_their_places(saved):
-    table = ranef.read(saved("a,b,c\n1,.,x\n2\n3,#DIV/0!,None\n4,5\n-99,NULL,y\n"), missing=[-99])
+    table = ranef.read(saved("a,b,c\n1,.,x\n2\n3,#DIV/0!,None\n4,5\n-99.0,NULL,y\n"), missing=[-99])
     expected = {"a": [1, 2, 3, 4, 0], "b": [0, 0, 0, 5, 0], "c": ["x", "", "None", "", "y"]}
     assert table.fillna({"a": 0, "b": 0, "c": ""}).to_dict("list") == expected
 
@@ -86,11 +86,31 @@ def test_ids_keep_their_spelling_and_digits(saved):
         ("a,b\n1,2\n3,4,5\n6,7\n", "Line 3 has 3 cells"),
         ('a,b\n1,2\n3,"x\n6,7\n', "never closes"),
         ("\n\n", "It is empty"),
+        ("a\tb\n1,2\t1.250\n3\t2.125\n", "In 'b', '1.250' could have"),
+        ('a\tb\tc\n1\tx\t1\n2\t"\t2\n3\t"\t3\n4\tx\t4\n', "lone quote"),
+        ("id  x  y\nA   1  2.5\nB      3.5\nC   3  4.5\nD   4  5.5\n", "Line 3 has 2 cells"),
+        (TEXT + "1,a\0b,2\n", "null characters"),
     ],
 )
 def test_doubts_are_named(saved, text, message):
     with pytest.raises(ranef.DataError, match=message):
         ranef.read(saved(text))
+
+
+@pytest.mark.parametrize(
+    ("text", "last"),
+    [
+        (",,y\nA,1,3.2\nA,2,4.2\n", ["A", 2, 4.2]),
+        ("id,,y\nA,x,low\nB,z,high\n", ["B", "z", "high"]),
+        ("id,tags\n0,a|b|c|d\n1,a|b|c|d\n", [1, "a|b|c|d"]),
+        ('a,b\n"x,y",1.250\n"1,2",2.125\n', ["1,2", 2.125]),
+        ('"id"\t"y"\n"1"\t"A"\t2.5\n"2"\t"B"\t3.5\n', [2, "B", 3.5]),
+        ("id,y\n007,10\n7,10²\n", ["7", "10²"]),
+    ],
+)
+def test_odd_tables_keep_their_rows(saved, text, last):
+    table = ranef.read(saved(text))
+    assert (len(table), table.iloc[-1].tolist()) == (2, last)
 
 
 def test_options_replace_guesses(saved):
@@ -104,8 +124,8 @@ def test_options_replace_guesses(saved):
 
 
 def test_slips_are_pointed_out(saved):
-    with pytest.warns(ranef.RanefWarning, match="starts with 'Total'"):
-        pd.testing.assert_frame_equal(ranef.read(saved(f"{TEXT}Total,,8256\n")), CLEAN)
+    with pytest.warns(ranef.RanefWarning, match="start with 'Total' and 'SD'"):
+        pd.testing.assert_frame_equal(ranef.read(saved(f"{TEXT}Total,,8256\n,SD,450\n")), CLEAN)
     with pytest.warns(ranef.RanefWarning, match="differ only in case"):
         ranef.fit("score ~ arm", saved(TEXT.replace("high", "High", 1)))
     with pytest.raises(ranef.DataError, match="'id' looks numeric, but it has text: 'O' in row 1"):
@@ -124,6 +144,7 @@ def test_workbooks(tmp_path):
         data.to_excel(book, sheet_name="all", index=False, startrow=3, startcol=2)
         data[:4].to_excel(book, sheet_name="some", index=False)
     pd.testing.assert_frame_equal(ranef.read(path), data)
+    pd.testing.assert_frame_equal(ranef.read(path, decimal=","), data)
     pd.testing.assert_frame_equal(ranef.read(path, sheet="some"), data[:4])
     with pytest.raises(ranef.DataError, match="It has 'notes', 'all' and 'some'"):
         ranef.read(path, sheet="other")
@@ -136,7 +157,9 @@ def test_labels_and_missing_codes(tmp_path):
         codes, tmp_path / "a.sav", variable_value_labels=labels, missing_ranges={"dose": [9]}
     )
     pyreadstat.write_dta(codes.replace(9, np.nan), tmp_path / "a.dta", variable_value_labels=labels)
-    expected = codes.assign(dose=pd.Categorical(["high", "low", None, "high"], ["low", "high"]))
+    expected = codes.assign(
+        dose=pd.Categorical(["high", "low", None, "high"], ["low", "high", "unknown"])
+    )
     for name in ("a.sav", "a.dta"):
         pd.testing.assert_frame_equal(ranef.read(tmp_path / name), expected)
     pyreadstat.write_xport(codes, tmp_path / "a.xpt")

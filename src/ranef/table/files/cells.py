@@ -17,6 +17,9 @@ EXCEL_ERROR = "#(n/a|(null|div/0|value|num|ref)!|name[?])"
 NO_NUMBER = f"(?i:[-.?\u2013\u2014]|--|n/?a|n[.]a[.]|nan|null|missing|{EXCEL_ERROR})"
 """Missing too, in a column of numbers."""
 ISO_DATE = r"[0-9]{4}-[0-9]{2}-[0-9]{2}([ T][0-9]{2}:[0-9]{2}(:[0-9]{2}(\.[0-9]+)?)?)?"
+AS_ASCII = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
+"""Full-width characters, the minus sign, and narrow or unbreakable spaces."""
+AS_ASCII |= str.maketrans("\u2212\xa0\u2009\u202f", "-   ")
 OTHER_MARK = {".": ",", ",": "."}
 
 
@@ -32,6 +35,8 @@ class Style(NamedTuple):
     decimals: str
     """The marks that it may use."""
     missing: Collection[str] | None
+    stated: bool
+    """Whether the user chose the mark."""
 
 
 def find_decimals(head: pd.DataFrame, separator: str | None) -> str:
@@ -40,14 +45,17 @@ def find_decimals(head: pd.DataFrame, separator: str | None) -> str:
     point, comma = (cells.str.fullmatch(_number(mark)) for mark in ".,")
     points, commas = (point & ~comma).any(), (comma & ~point).any()
     if points != commas:
-        return "." if points else ",." if separator == "," else ","  # 1,2 may be a list there
+        return "." if points else ".," if separator == "," else ","  # 1,2 may be a list there
     return ",." if separator == ";" else ".,"
 
 
 def typed(name: str, cells: Cells, style: Style, label: bool | None) -> Cells:
     """A `label` keeps its spelling. With None, it is one if numbers would merge repeated ids."""
     values = cells.mask(cells.isin(["", *(MISSING if style.missing is None else style.missing)]))
-    numbers = None if label else _numbers(name, values, style.decimals)
+    numbers = None if label else _numbers(name, values, style)
+    if numbers is not None and style.missing:  # -99 is also -99.0
+        codes = pd.to_numeric([own.replace(",", ".") for own in style.missing], errors="coerce")
+        numbers = numbers.mask(numbers.isin(codes))
     if numbers is not None and (label is not None or not _are_ids(name, values, numbers)):
         return numbers
     found = values.dropna().drop_duplicates()
@@ -65,15 +73,16 @@ def typed(name: str, cells: Cells, style: Style, label: bool | None) -> Cells:
 
 
 def _are_ids(name: str, values: Cells, numbers: Cells) -> bool:
-    """Whether cells repeat as ids do, and two spellings would become one number."""
+    """Whether two spellings would become one number. Fractions must also repeat, as ids do."""
     if values[:10_000].nunique() == 10_000:
         return False
     spellings = values[numbers.notna()].drop_duplicates()
     spellings = spellings[~spellings.str.startswith(("-", "+"))]
     alike = spellings[numbers[spellings.index].duplicated(keep=False)]
-    if alike.empty or 2 * len(spellings) > len(values):
+    fractions = alike.str.contains("[.,eE]").any()
+    if alike.empty or (fractions and 2 * len(spellings) > len(values)):
         return False
-    if alike.str.contains("[.,]").any():
+    if fractions:
         warn(
             f"{name!r} is kept as text, since as numbers {listing(alike.tolist())} would not all "
             "differ. If it is a measurement, convert it, or give the model the file's path."
@@ -81,18 +90,20 @@ def _are_ids(name: str, values: Cells, numbers: Cells) -> bool:
     return True
 
 
-def _numbers(name: str, values: Cells, decimals: str) -> "Cells | None":
+def _numbers(name: str, values: Cells, style: Style) -> "Cells | None":
     """None unless every cell is a number or missing."""
+    decimals = style.decimals
     if decimals[0] == "." and (plain := _cast(values)) is not None:
         return plain
     if not values.dropna().str.isascii().all():
-        values = values.str.normalize("NFKC").str.replace("\u2212", "-").astype("str")
+        values = values.str.translate(AS_ASCII)
     values = values.mask(values.str.fullmatch(NO_NUMBER))
     if not (written := values.dropna()).size:
         return None
     marks = [mark for mark in ".," if written.str.fullmatch(_number(mark)).all()]
-    marks = [mark for mark in marks if mark in decimals] or marks
     marked = written[written.str.contains("[.,]")]
+    if style.stated or not (decimals == "," and marked.size and "." in marked.iloc[0]):
+        marks = [mark for mark in marks if mark in decimals] or marks
     if len(marks) > 1 and marked.size and (decimals[0] == "," or "," in marked.iloc[0]):
         raise DataError(
             f"In {name!r}, {marked.iloc[0]!r} could have a decimal mark or a mark of thousands. "

@@ -113,7 +113,9 @@ class File:
         if suffix in workbooks.SUFFIXES:
             self._refuse_all_but("sheet", "header", "decimal", "missing")
             cells, decimals = (
-                workbooks.sheet_cells(path.read_bytes(), self.sheet, self.header),
+                workbooks.sheet_cells(
+                    path.read_bytes(), self.sheet, self.header, self.decimal or "."
+                ),
                 ".,",
             )
         else:
@@ -123,7 +125,7 @@ class File:
             cells = text.text_cells(written, separator, self.header)
             decimals = find_decimals(cells[:HEAD], separator)
         missing = None if self.missing is None else list(map(spell, self.missing))
-        return Contents(cells, Style(self.decimal or decimals, missing))
+        return Contents(cells, Style(self.decimal or decimals, missing, self.decimal is not None))
 
     def _refuse_all_but(self, *useful: str) -> None:
         for name, value in vars(self).items():

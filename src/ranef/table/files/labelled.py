@@ -32,8 +32,7 @@ def _with_labels(codes: "pd.Series[Any]", labels: dict[Any, str]) -> "pd.Series[
     """Categories in the codes' order, if each code in use has a label of its own."""
     if pd.api.types.is_string_dtype(codes):
         codes = codes.mask(codes == "")
-    used = sorted(codes.dropna().unique())
-    names = [labels.get(code) for code in used]
-    if not (names and all(names)) or len(set(names)) < len(names):
+    known = sorted(code for code in labels if isinstance(code, str) == (codes.dtype == "str"))
+    if not (known and codes.dropna().isin(known).all()) or len(set(labels.values())) < len(labels):
         return codes
-    return pd.Series(pd.Categorical(codes, used).rename_categories(labels))
+    return pd.Series(pd.Categorical(codes, known).rename_categories(labels))

@@ -8,16 +8,17 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from ranef.errors import DataError, warn
+from ranef.errors import DataError, listing, warn
 
 HEAD = 100
 """The rows that the header is sought in."""
-TOTAL = re.compile(r"(grand )?totals?:?|sum:?|mean:?|average:?|合计|总计|合計", re.IGNORECASE)
+TOTAL = re.compile(r"((grand )?totals?|sum|mean|average|median|合计|总计|合計):?", re.IGNORECASE)
+BESIDE_TOTAL = re.compile(r"(s\.?[de]\.?|sem|n|count|min|max):?", re.IGNORECASE)
 NUMBER = re.compile(r"\s*[-+]?[0-9][0-9.,]*\s*")
 
 
 def find_header(head: Sequence[Sequence[str]], stated: int | None) -> int:
-    """The first row that spans the columns in use, of which the first may have no name."""
+    """The first row that reaches the last of the columns in use."""
     filled = [{j for j, cell in enumerate(row) if cell.strip()} for row in head]
     rows = [place for place, own in enumerate(filled) if own]
     if not rows:
@@ -29,8 +30,7 @@ def find_header(head: Sequence[Sequence[str]], stated: int | None) -> int:
     later = rows[len(rows) // 2 :]
     counts = Counter(j for place in later for j in filled[place])
     used = {j for j, count in counts.items() if 2 * count >= len(later)}
-    needed = set(sorted(used)[len(used) > 1 :])
-    first = next((place for place in rows if needed <= filled[place]), rows[0])
+    first = next((place for place in rows if max(used, default=-1) in filled[place]), rows[0])
     # Numbers there may mean that a name is missing, and that the values have begun.
     earlier = [place for place in rows if place < first and 2 * len(filled[place]) > len(used)]
     earlier = [place for place in earlier if not any(map(NUMBER.fullmatch, head[place]))]
@@ -54,13 +54,20 @@ def labelled_cells(names: Sequence[str], body: pd.DataFrame) -> pd.DataFrame:
 
 
 def _without_total(cells: pd.DataFrame) -> pd.DataFrame:
-    """A last row that starts with a word such as Total, which no other row has there."""
-    if len(cells) < 3 or cells.shape[1] < 2:
+    """Last rows of numbers after a word such as Total or Mean, which no other row has there."""
+    labels = []
+    for row in cells.iloc[: -min(len(cells) - 1, 9) : -1].to_numpy().tolist():
+        place, label = next((j, cell) for j, cell in enumerate(row) if cell)
+        if not (
+            (TOTAL.fullmatch(label) or BESIDE_TOTAL.fullmatch(label))
+            and all(NUMBER.fullmatch(cell) for cell in row[place + 1 :] if cell)
+            and cells.iloc[:, place].eq(label).sum() == 1
+        ):
+            break
+        labels.append(label)
+    while labels and not TOTAL.fullmatch(labels[-1]):
+        labels.pop()
+    if not labels or cells.shape[1] < 2 or len(cells) < 4:
         return cells
-    label, *rest = last = cells.iloc[-1].tolist()
-    if not TOTAL.fullmatch(label) or cells.iloc[:-1, 0].eq(label).any():
-        return cells
-    if not all(NUMBER.fullmatch(cell) for cell in rest if cell):
-        return cells
-    warn(f"The last row starts with {last[0]!r}, so it was taken as a summary and left out.")
-    return cells.iloc[:-1]
+    warn(f"The last rows, which start with {listing(labels[::-1])}, were left out as a summary.")
+    return cells.iloc[: -len(labels)]

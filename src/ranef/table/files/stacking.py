@@ -9,6 +9,7 @@ import pandas as pd
 
 from ranef.errors import DataError, RanefError, listing
 from ranef.runtime.memory import require_memory
+from ranef.table.files.layout import NUMBER
 
 PATTERN = re.compile(r"([^{}]*)\{([^{}:]+)(?::([^{}]+))?\}([^{}]*)")
 
@@ -29,6 +30,11 @@ def stacked(wide: pd.DataFrame, patterns: Mapping[str, str]) -> pd.DataFrame:
     long[key] = _occasions(list(first))[occasions]
     for name, (_, columns) in found.items():
         values = pd.concat([wide[columns[label]] for label in first], ignore_index=True)
+        if values.dtype != "category" and "category" in list(wide[list(columns.values())].dtypes):
+            raise DataError(
+                f"The columns of {name!r} do not all have the same value labels, one for each "
+                "code. Make them alike."
+            )
         long[name] = values.array[occasions * len(wide) + rows]
     return long
 
@@ -46,7 +52,7 @@ def _matches(names: list[str], pattern: str) -> tuple[str, dict[str, str]]:
     else:
         own = re.compile(f"{re.escape(before)}(.+){re.escape(after)}")
         labels = [found[1] for found in map(own.fullmatch, names) if found]
-        labels = [label for label in labels if label[0].isdecimal()] or labels
+        labels = list(filter(NUMBER.fullmatch, labels)) or labels
     columns = {label: f"{before}{label}{after}" for label in labels}
     lost = [column for column in columns.values() if names.count(column) != 1]
     if lost or not columns:

@@ -1,7 +1,6 @@
 """The cells of a text file with separators."""
 
 import csv
-import io
 import re
 from collections.abc import Iterator
 from itertools import islice
@@ -20,6 +19,7 @@ SURE = 0.9
 SAMPLE = 20_000
 """The characters that the separator is judged by."""
 MAX_COLUMNS = 20_000
+LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n|$)")
 
 
 def decoded(content: bytes, encoding: str | None) -> str:
@@ -41,30 +41,37 @@ def decoded(content: bytes, encoding: str | None) -> str:
 
 
 def find_separator(text: str, spaces: bool) -> str:
-    from clevercsv import Detector
-
+    if "\0" in text:
+        raise DataError("It has null characters, so it is damaged or is not text. Save it again.")
     if stated := re.match(r'"?sep=(.)', text):  # Excel's convention
         return stated[1]
-    sample = "\n".join(text[:SAMPLE].splitlines()[: HEAD // 2])
-    dialect = Detector().detect(sample, delimiters=[",", ";", "\t", "|", *" " * spaces])
+    lines = [line[0] for line in islice(LINE.finditer(text), HEAD // 2)]
+    widths = {len(row) for row in csv.reader(lines) if row}
+    if len(widths) == 1 and widths != {1}:  # a proper CSV file, whatever its cells hold
+        return ","
+    from clevercsv import Detector
+
+    dialect = Detector().detect(
+        "".join(lines)[:SAMPLE], delimiters=[",", ";", "\t", "|", *" " * spaces]
+    )
     return (dialect and dialect.delimiter) or ","
 
 
 def text_cells(text: str, separator: str, header: int | None) -> pd.DataFrame:
     if separator == " ":
         text = _with_tabs(text)
-    delimiter = "\t" if separator == " " else separator
-    stream = io.StringIO(text, newline="")
-    head = list(islice(csv.reader(stream, delimiter=delimiter), (header or 0) + HEAD))
+    delimiter = separator.replace(" ", "\t")
+    reader = csv.reader((line[0] for line in LINE.finditer(text)), delimiter=delimiter)
+    read = [(row, reader.line_num) for row in islice(reader, (header or 0) + HEAD)]
+    head = [row for row, _ in read]
     place = find_header(head, header)
     names, below = head[place], [row for row in head[place + 1 :] if row]
-    if separator == " " and below and all(len(row) == len(names) + 1 for row in below):
+    if delimiter == "\t" and below and all(len(row) == len(names) + 1 and row[-1] for row in below):
         names = ["", *names]  # R writes no name over its row names
     if len(names) > MAX_COLUMNS:
         raise DataError(f"It has over {MAX_COLUMNS:,} columns. Keep those that you need.")
-    stream.seek(0)
-    next(islice(csv.reader(stream, delimiter=delimiter), place, None))
-    return labelled_cells(names, _body(text[stream.tell() :], delimiter, len(names), place + 1))
+    *_, last = islice(LINE.finditer(text), above := read[place][1])
+    return labelled_cells(names, _body(text[last.end() :], separator, len(names), above))
 
 
 def _with_tabs(text: str) -> str:
@@ -73,9 +80,10 @@ def _with_tabs(text: str) -> str:
     return re.sub(r'("[^"]*")|[ \t]+', lambda found: found[1] or "\t", lines)
 
 
-def _body(text: str, delimiter: str, width: int, above: int) -> pd.DataFrame:
+def _body(text: str, separator: str, width: int, above: int) -> pd.DataFrame:
     """Arrow takes the rows that have `width` cells. The others are padded, and put back."""
     keys, ragged = list(map(str, range(width))), {}
+    delimiter = separator.replace(" ", "\t")
 
     def set_aside(row: Any) -> str:
         ragged[row.number - 1] = row.text
@@ -95,11 +103,17 @@ def _body(text: str, delimiter: str, width: int, above: int) -> pd.DataFrame:
     cells: pd.DataFrame = table.to_pandas()
     if _ends_in_quotes(text, delimiter, cells, ragged):
         raise DataError('A cell opens a quote (") that never closes. Close it, or take it out.')
+    if f'"{delimiter}' in text and any(_runs_on(cells[key], delimiter) for key in keys):
+        raise DataError('A cell is a lone quote ("), which joins lines. Write its value instead.')
     if not ragged:
         return cells
     cells.index = pd.Index(np.delete(np.arange(len(cells) + len(ragged)), list(ragged)))
-    padded = pd.DataFrame(_padded(ragged, delimiter, width, above), list(ragged), keys, "str")
+    padded = pd.DataFrame(_padded(ragged, separator, width, above), list(ragged), keys, "str")
     return pd.concat([cells, padded]).sort_index()
+
+
+def _runs_on(cells: "pd.Series[str]", delimiter: str) -> bool:
+    return bool(cells[cells.str.startswith(delimiter)].str.contains("[\r\n]").any())
 
 
 def _ends_in_quotes(text: str, delimiter: str, cells: pd.DataFrame, ragged: dict[int, str]) -> bool:
@@ -111,13 +125,14 @@ def _ends_in_quotes(text: str, delimiter: str, cells: pd.DataFrame, ragged: dict
     return "\n" in str(final) and not text.rstrip().endswith('"')
 
 
-def _padded(ragged: dict[int, str], delimiter: str, width: int, above: int) -> Iterator[list[str]]:
+def _padded(ragged: dict[int, str], separator: str, width: int, above: int) -> Iterator[list[str]]:
     for place, line in ragged.items():
-        row = next(csv.reader([line], delimiter=delimiter))
-        if any(map(str.strip, row[width:])):
+        row = next(csv.reader([line], delimiter=separator.replace(" ", "\t")))
+        # Spaces cannot show which of a short row's cells is the empty one.
+        if any(map(str.strip, row[width:])) or separator == " ":
             raise DataError(
                 f"Line {above + place + 1:,} has {len(row):,} cells, but the header on line "
                 f"{above:,} has {width:,}. Name every column, put quotes around a cell that holds "
-                f"{delimiter!r}, or set header or separator."
+                f"{separator!r}, or set header or separator."
             )
         yield (row + [""] * width)[:width]

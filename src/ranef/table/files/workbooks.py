@@ -15,7 +15,9 @@ SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 MAX_UNPACKED = 10**9
 
 
-def sheet_cells(content: bytes, sheet: str | None, header: int | None) -> pd.DataFrame:
+def sheet_cells(
+    content: bytes, sheet: str | None, header: int | None, decimal: str
+) -> pd.DataFrame:
     """Without a name, the first visible sheet that has two rows and two columns."""
     from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
@@ -34,7 +36,10 @@ def sheet_cells(content: bytes, sheet: str | None, header: int | None) -> pd.Dat
             chosen = load(sheet)
         else:
             raise DataError(f"It has no sheet {sheet!r}. It has {listing(book.sheet_names, 12)}.")
-        rows = [list(map(_written, row)) for row in chosen.to_python(skip_empty_area=False)]
+        rows = [
+            [_written(cell, decimal) for cell in row]
+            for row in chosen.to_python(skip_empty_area=False)
+        ]
     except CalamineError as error:
         raise ValueError(error) from None
     place = find_header(rows[: (header or 0) + HEAD], header)
@@ -42,5 +47,7 @@ def sheet_cells(content: bytes, sheet: str | None, header: int | None) -> pd.Dat
     return labelled_cells(rows[place], body)
 
 
-def _written(value: object) -> str:
+def _written(value: object, decimal: str) -> str:
+    if isinstance(value, float):
+        return spell(value).replace(".", decimal)
     return spell(pd.Timestamp(value) if isinstance(value, datetime.date) else value)
