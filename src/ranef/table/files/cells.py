@@ -51,14 +51,15 @@ def find_decimals(head: pd.DataFrame, separator: str | None) -> str:
 
 def typed(name: str, cells: Cells, style: Style, label: bool | None) -> Cells:
     """A `label` keeps its spelling. With None, it is one if numbers would merge repeated ids."""
-    values = cells.mask(cells.isin(["", *(MISSING if style.missing is None else style.missing)]))
+    gaps = cells.isin(["", *(MISSING if style.missing is None else style.missing)])
+    values = cells.mask(gaps) if gaps.any() else cells
     numbers = None if label else _numbers(name, values, style)
     if numbers is not None and style.missing:  # -99 is also -99.0
         codes = pd.to_numeric([own.replace(",", ".") for own in style.missing], errors="coerce")
         numbers = numbers.mask(numbers.isin(codes))
     if numbers is not None and (label is not None or not _are_ids(name, values, numbers)):
         return numbers
-    found = values.dropna().drop_duplicates()
+    found = pd.Series(values.unique()).dropna()
     if not label and found.str.lower().isin(["true", "false"]).all():
         flags = values.str.lower().map({"true": True, "false": False})
         return flags.astype("boolean" if values.hasnans else bool)
@@ -92,7 +93,9 @@ def _are_ids(name: str, values: Cells, numbers: Cells) -> bool:
 
 def _numbers(name: str, values: Cells, style: Style) -> "Cells | None":
     """None unless every cell is a number or missing."""
-    decimals = style.decimals
+    decimals, head = style.decimals, values[:100].dropna()
+    if not (head.str.contains("[0-9\uff10-\uff19]|[iI]nf") | head.str.fullmatch(NO_NUMBER)).all():
+        return None
     if decimals[0] == "." and (plain := _cast(values)) is not None:
         return plain
     if not values.dropna().str.isascii().all():
