@@ -105,6 +105,7 @@ def test_doubts_are_named(saved, text, message):
         ("id,tags\n0,a|b|c|d\n1,a|b|c|d\n", [1, "a|b|c|d"]),
         ('a,b\n"x,y",1.250\n"1,2",2.125\n', ["1,2", 2.125]),
         ('"id"\t"y"\n"1"\t"A"\t2.5\n"2"\t"B"\t3.5\n', [2, "B", 3.5]),
+        ("a,b\n5,\uff17\n5.0,7\n", [5, 7]),
         ("id,y\n007,10\n7,10²\n", ["7", "10²"]),
     ],
 )

@@ -9,7 +9,7 @@ from ranef.design.groups import Grouping
 from ranef.errors import DataError, FormulaError, warn
 from ranef.formula.syntax import Name, Node
 from ranef.formula.terms import GroupTerm
-from ranef.table.factor import Factor
+from ranef.table.factor import Factor, loosely
 
 MAX_FIXED_COLUMNS = 10_000
 MAX_EFFECTS_PER_LEVEL = 64
@@ -42,7 +42,7 @@ def _check_spelling(name: str, factor: Factor) -> None:
         return
     first: dict[str, str] = {}
     for label in factor.labels:
-        if (other := first.setdefault(label.strip().casefold(), label)) != label:
+        if (other := first.setdefault(loosely(label), label)) != label:
             warn(
                 f"{other!r} and {label!r} in {name!r} count as two levels, though they differ only "
                 "in case or spaces. Spell them alike, or list them in the levels option if they "

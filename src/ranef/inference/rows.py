@@ -10,6 +10,7 @@ from ranef.design.design import Design, Rows
 from ranef.errors import RanefError, listing, require_choice, warn
 from ranef.families.family import Observed
 from ranef.runtime.arrays import Floats, Mask
+from ranef.table.factor import loosely
 
 Groups = bool | Literal["average"]
 
@@ -85,9 +86,9 @@ def _warn_of_strangers(design: Design, rows: Rows) -> None:
             continue
         for node, fitted in zip(grouping.levels.variables, grouping.levels.parts, strict=True):
             new = evaluator.factor(node).without_unused()
-            known = {label.strip().casefold() for label in fitted.labels}
+            known = {loosely(label) for label in fitted.labels}
             unseen = (new.labels[i] for i in np.flatnonzero(new.positions_in(fitted) < 0))
-            if close := [label for label in unseen if label.strip().casefold() in known]:
+            if close := [label for label in unseen if loosely(label) in known]:
                 warn(
                     f"{listing(close)} in {str(node)!r} counts as a new group, though it differs "
                     "from a fitted one only in case or spaces. Spell them alike if they are one.",

@@ -110,6 +110,11 @@ def spell(value: object) -> str:
     return str(value)
 
 
+def loosely(text: str) -> str:
+    """Without what a reader would overlook: case, spacing and the width of letters."""
+    return unicodedata.normalize("NFKC", " ".join(text.split())).casefold()
+
+
 def from_labels(codes: Codes, labels: Sequence[str], kind: Kind) -> Factor:
     """A factor in which levels with the same label have become one."""
     merged, levels = pd.factorize(np.array(labels, object))

@@ -1,7 +1,6 @@
 """One face for every kind of table that users pass."""
 
 import os
-import unicodedata
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -9,6 +8,7 @@ import pandas as pd
 
 from ranef.errors import DataError, listing, nearest
 from ranef.table.columns import Column, from_series
+from ranef.table.factor import loosely
 from ranef.table.files.file import File
 
 
@@ -62,7 +62,7 @@ class Table:
         """As the table has it."""
         if self._contents is None or name in self._keys:
             return name
-        alike = [own for own in self._keys if _loosely(own) == _loosely(name)]
+        alike = [own for own in self._keys if loosely(own) == loosely(name)]
         return alike[0] if len(alike) == 1 else name
 
     def _hint(self, name: str) -> str:
@@ -73,10 +73,6 @@ class Table:
         if name == "pi":
             return " For the constant, write 3.14159265."
         return nearest(name, self.names) or f" Its columns are {listing(self.names, 12)}."
-
-
-def _loosely(name: str) -> str:
-    return unicodedata.normalize("NFKC", " ".join(name.split())).casefold()
 
 
 def _from_mapping(columns: Mapping[Any, Any]) -> pd.DataFrame:

@@ -78,7 +78,8 @@ def _are_ids(name: str, values: Cells, numbers: Cells) -> bool:
     if values[:10_000].nunique() == 10_000:
         return False
     spellings = values[numbers.notna()].drop_duplicates()
-    spellings = spellings[~spellings.str.startswith(("-", "+"))]
+    spellings = spellings[spellings.str.fullmatch("[0-9.,eE]+")]
+    spellings = spellings.str.replace("[.,]0$", "", regex=True).drop_duplicates()
     alike = spellings[numbers[spellings.index].duplicated(keep=False)]
     fractions = alike.str.contains("[.,eE]").any()
     if alike.empty or (fractions and 2 * len(spellings) > len(values)):
