@@ -9,7 +9,7 @@ import numpy as np
 from ranef.design.bases import Transform
 from ranef.design.expressions import Evaluator, dates_are_not_numbers
 from ranef.design.frame import Frame
-from ranef.errors import DataError, listing
+from ranef.errors import DataError
 from ranef.formula.syntax import Node
 from ranef.runtime.arrays import Codes, Floats
 from ranef.table.factor import Factor
@@ -52,15 +52,8 @@ class Encoder:
         }
 
     def _codes(self, node: Node, frame: Frame) -> Codes:
-        new, fitted = self.evaluator(frame).factor(node), self.factors[node]
-        codes = new.positions_in(fitted)[new.codes]
-        if (unseen := codes < 0).any():
-            raise DataError(
-                f"{str(node)!r} is {new.labels[new.codes[unseen.argmax()]]!r} in "
-                f"{frame.place(unseen)} of the new data, a level that the model has not seen. "
-                f"It knows {listing(fitted.labels, 12)}."
-            )
-        return codes
+        reason = "a level that the model has not seen. It knows"
+        return self.evaluator(frame).codes_among(node, self.factors[node], reason)
 
 
 def _predictor_levels(node: Node, factor: Factor, frame: Frame) -> Factor:

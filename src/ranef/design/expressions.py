@@ -12,7 +12,7 @@ from ranef.design import bases
 from ranef.design.frame import Frame
 from ranef.errors import DataError, listing, nearest
 from ranef.formula.syntax import Call, Chain, Constant, Name, Node, Parenthesised, Signed
-from ranef.runtime.arrays import Floats, Mask
+from ranef.runtime.arrays import Codes, Floats, Mask
 from ranef.table.columns import as_factor
 from ranef.table.factor import Factor
 
@@ -69,6 +69,18 @@ class Evaluator:
             raise node.place.error("This must be one column of labels.")
         self._checked(node, value)
         return as_factor(value.ravel())
+
+    def codes_among(self, node: Node, fitted: Factor, reason: str) -> Codes:
+        """Each new row's fitted level. For a row with none, `reason` leads to a list of them."""
+        new = self.factor(node)
+        codes = new.positions_in(fitted)[new.codes]
+        if (unseen := codes < 0).any():
+            raise DataError(
+                f"{str(node)!r} is {new.labels[new.codes[unseen.argmax()]]!r} in "
+                f"{self.frame.place(unseen)} of the new data, {reason} "
+                f"{listing(fitted.labels, 12)}."
+            )
+        return codes
 
     def numbers(self, node: Node) -> Floats:
         """Finite numbers of shape (width, n). True and false count as 1 and 0."""

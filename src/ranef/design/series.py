@@ -34,15 +34,8 @@ class Series:
     def visit_codes(self, evaluator: Evaluator) -> Codes:
         assert self.visits is not None
         assert self.residual.time is not None
-        new = evaluator.factor(self.residual.time)
-        codes = new.positions_in(self.visits)[new.codes]
-        if (unseen := codes < 0).any():
-            raise DataError(
-                f"{str(self.residual.time)!r} is {new.labels[new.codes[unseen.argmax()]]!r} in "
-                f"{evaluator.frame.place(unseen)} of the new data, and the residual's variance is "
-                f"known only at {listing(self.visits.labels, 12)}."
-            )
-        return codes
+        reason = "and the residual's variance is known only at"
+        return evaluator.codes_among(self.residual.time, self.visits, reason)
 
 
 def read_series(residual: Residual, evaluator: Evaluator, groupings: Sequence[Grouping]) -> Series:

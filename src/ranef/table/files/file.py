@@ -112,12 +112,8 @@ class File:
             return Contents(labelled.labelled_frame(path, self.encoding))
         if suffix in workbooks.SUFFIXES:
             self._refuse_all_but("sheet", "header", "decimal", "missing")
-            cells, decimals = (
-                workbooks.sheet_cells(
-                    path.read_bytes(), self.sheet, self.header, self.decimal or "."
-                ),
-                ".,",
-            )
+            mark, decimals = self.decimal or ".", ".,"
+            cells = workbooks.sheet_cells(path.read_bytes(), self.sheet, self.header, mark)
         else:
             self._refuse_all_but("header", "separator", "decimal", "encoding", "missing")
             written = text.decoded(path.read_bytes(), self.encoding)
