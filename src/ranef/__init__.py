@@ -7,16 +7,28 @@ from ranef.errors import DataError, FormulaError, RanefError, RanefWarning
 
 if TYPE_CHECKING:
     from ranef import datasets
-    from ranef.api import compare, fit, kaplan_meier, load, power, read, sample
+    from ranef.api import (
+        compare,
+        export,
+        fit,
+        kaplan_meier,
+        load,
+        power,
+        read,
+        sample,
+        side_by_side,
+    )
     from ranef.inference.bayes.validation import CrossValidation
     from ranef.results.fit import Fit
     from ranef.results.kaplan_meier import KaplanMeier
     from ranef.results.posterior import Posterior
+    from ranef.table.files.file import File
 
 __version__ = "0.1.0"
 __all__ = [
     "CrossValidation",
     "DataError",
+    "File",
     "Fit",
     "FormulaError",
     "KaplanMeier",
@@ -25,19 +37,23 @@ __all__ = [
     "RanefWarning",
     "compare",
     "datasets",
+    "export",
     "fit",
     "kaplan_meier",
     "load",
     "power",
     "read",
     "sample",
+    "side_by_side",
 ]
 
 # pandas, SciPy and numba take a second to import, so they wait for the first use.
 _HOMES = dict.fromkeys(
-    ["compare", "fit", "kaplan_meier", "load", "power", "read", "sample"], "ranef.api"
+    ["compare", "export", "side_by_side", "fit", "kaplan_meier", "load", "power", "read", "sample"],
+    "ranef.api",
 )
 _HOMES |= {
+    "File": "ranef.table.files.file",
     "Posterior": "ranef.results.posterior",
     "CrossValidation": "ranef.inference.bayes.validation",
 }

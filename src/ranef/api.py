@@ -1,11 +1,12 @@
 """The package's verbs."""
 
 import math
+import os
 import secrets
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral, Real
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import pandas as pd
 
@@ -18,6 +19,7 @@ from ranef.families.family import Family, Response
 from ranef.formula.terms import read_formula
 from ranef.inference.bayes.compare import predictive_table
 from ranef.inference.bayes.validation import CrossValidation
+from ranef.inference.coefficients import Scale
 from ranef.inference.compare import check_same_data, comparison_table
 from ranef.inference.refits.bootstrap import FEWEST_RESAMPLES, MAX_RESAMPLES
 from ranef.inference.refits.power import power_table
@@ -33,13 +35,14 @@ from ranef.results.archive import Stored, damaged, read_archive
 from ranef.results.fit import Fit
 from ranef.results.kaplan_meier import KaplanMeier
 from ranef.results.posterior import Posterior
-from ranef.runtime.files import Location
+from ranef.runtime.files import Location, replacing
 from ranef.runtime.memory import reporting_memory
 from ranef.runtime.progress import Progress
 from ranef.runtime.threads import one_blas_thread
 from ranef.table.files.file import File
 
 MAX_CHAINS, MAX_DRAWS = 1_000, 10_000_000
+Made = TypeVar("Made", Fit, Posterior)
 
 
 def fit(
@@ -59,8 +62,8 @@ def fit(
     """Fit a mixed model by likelihood.
 
     formula: lme4's language, such as "Reaction ~ Days + (Days | Subject)".
-    data: a pandas or polars frame, an Arrow table, a dict of columns, or the path of a CSV or
-        Parquet file. A row with a gap in any of the model's columns is left out.
+    data: a pandas or polars frame, an Arrow table, a dict of columns, or a file that `read` can
+        open. A row with a gap in any of the model's columns is left out.
     family: gaussian, binomial, poisson, negbinomial, gamma, beta or ordinal; or for a response
         Surv() or Interval(), cox, weibull, exponential, lognormal or loglogistic.
     link: the family's usual one, or logit, probit, cloglog, log, identity or inverse.
@@ -83,7 +86,7 @@ def fit(
         fitted = fit_model(design, chosen, response, method, points)
     for note in cautions(fitted):
         warn(note)
-    return Fit(fitted)
+    return _remembering(Fit(fitted), data)
 
 
 def sample(
@@ -137,7 +140,7 @@ def sample(
             sampled = Sampled(model.specification, sample_prior(model, settings))
         else:
             sampled = sample_posterior(model, settings, progress)
-    posterior = Posterior(sampled)
+    posterior = _remembering(Posterior(sampled), data)
     for note in posterior.notes:
         warn(note)
     return posterior
@@ -169,12 +172,59 @@ def compare(
                 fits, whole("bootstrap", bootstrap, 0, MAX_RESAMPLES), whole("seed", seed, 0)
             )
         require_choice("For posteriors, bootstrap", bootstrap, [0])
-        first, *later = (own._observed for own in others)
-        for number, other in enumerate(later, 2):
-            check_same_data(first, other, number)
+        check_same_data([own._observed for own in others])
         return predictive_table(
             [own.loo() if isinstance(own, Posterior) else own for own in others]
         )
+
+
+def side_by_side(
+    *models: Fit | Posterior,
+    names: Sequence[str] | None = None,
+    scale: Scale = "link",
+    show: str = "error",
+) -> pd.DataFrame:
+    """A table for a paper, with a column of text for each model. `export` writes it.
+
+    show: "error" for each estimate's standard error, or "interval" for its 95% limits.
+    """
+    from ranef.report.alongside import model_table
+
+    if not (models and all(isinstance(own, Fit | Posterior) for own in models)):
+        raise RanefError(
+            "side_by_side takes one or more models, as in side_by_side(smaller, larger)."
+        )
+    require_choice("show", show, ["error", "interval"])
+    titles = (
+        [f"Model {number + 1}" for number in range(len(models))]
+        if names is None
+        else list(map(str, _listed(names)))
+    )
+    if len(titles) != len(models):
+        raise RanefError(f"names must have one name for each of the {len(models)} models.")
+    return model_table([own._subject for own in models], titles, scale, show)
+
+
+def export(table: pd.DataFrame, path: Location) -> None:
+    """Write any of ranef's tables as Markdown (.md), LaTeX (.tex) or a spreadsheet (.xlsx)."""
+    from ranef.report.formats import suffix_among, tables
+
+    if not isinstance(table, pd.DataFrame):
+        raise RanefError("export takes a table, such as fit.coefficients() or side_by_side(a, b).")
+    if len(table) > tables.MAX_ROWS or table.shape[1] > tables.MAX_COLUMNS:
+        raise RanefError("This table is larger than a spreadsheet can be. Use its to_csv().")
+    spell = tables.WRITERS[suffix_among(path, list(tables.WRITERS))]
+    plain = table.index.name is None and table.index.dtype.kind == "i"
+    content = spell(
+        table
+        if plain
+        else table.reset_index(
+            names=table.index.name or "" if table.index.nlevels == 1 else None,
+            allow_duplicates=True,
+        )
+    )
+    with replacing(path) as stream:
+        stream.write(content)
 
 
 def power(
@@ -284,6 +334,13 @@ def load(path: Location) -> Fit | Posterior:
     ):
         return Fit(fitted)
     raise damaged(path)
+
+
+def _remembering(model: Made, data: Any) -> Made:
+    """A report's script reads the same file."""
+    if isinstance(data, str | os.PathLike | File):
+        model._file = data if isinstance(data, File) else File(data)
+    return model
 
 
 def _listed(values: Any) -> list[Any]:

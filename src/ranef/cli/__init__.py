@@ -8,7 +8,7 @@ import typer
 from typer import Option
 
 import ranef
-from ranef.cli import models, questions
+from ranef.cli import documents, models, questions
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -53,6 +53,9 @@ for command in (
     questions.check,
     questions.explain,
     questions.power,
+    documents.plot,
+    documents.report,
+    documents.table,
     models.examples,
 ):
     app.command()(command)

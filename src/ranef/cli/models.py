@@ -1,6 +1,7 @@
 """The commands that make a model from a table."""
 
 import json
+from pathlib import Path
 from typing import Annotated, Any, cast
 
 from typer import Argument, Option
@@ -19,6 +20,7 @@ from ranef.cli.options import (
     Levels,
     Link,
     Reading,
+    ReportTo,
     Resamples,
     Save,
     Scale,
@@ -26,12 +28,13 @@ from ranef.cli.options import (
     Stack,
     Weights,
     ZeroInflation,
+    check_report,
     level_order,
     named_priors,
     refuse_overwriting,
     source,
 )
-from ranef.cli.output import as_csv, records, reporting
+from ranef.cli.output import as_csv, records, reporting, save_picture
 from ranef.errors import require_choice
 
 
@@ -65,10 +68,12 @@ def fit(
     scale: Scale = "link",
     as_json: Json = False,
     save: Save = None,
+    report: ReportTo = None,
 ) -> None:
     """Fit a model and print it."""
     with reporting(quiet=not as_json):
         refuse_overwriting(save, data)
+        check_report(report, data, save)
         require_choice("--anova", 3 if anova is None else anova, [2, 3])
         require_choice("--scale", scale, SCALES)
         options: dict[str, Any] = {
@@ -81,10 +86,8 @@ def fit(
             "residual": residual,
             "levels": dict(map(level_order, levels or [])),
         }
-        model, chosen = (
-            ranef.fit(formula, source(data, read, stack), family, **options),
-            cast("Any", scale),
-        )
+        table, chosen = source(data, read, stack), cast("Any", scale)
+        model = ranef.fit(formula, table, family, **options)
         if save is not None:
             model.save(save)
     with reporting(quiet=False):
@@ -100,7 +103,17 @@ def fit(
             rows = {name: records(table) for name, table in tables.items()}
             print(json.dumps({"nobs": model.nobs, "loglik": model.loglik, **rows}, indent=2))
         else:
-            print(model.summary(anova, chosen, df, interval, **simulation))
+            print(model.summary(anova, chosen, df, interval, **simulation), flush=True)
+        if report is not None:
+            model.report(
+                report,
+                source=table if isinstance(table, ranef.File) else data,
+                anova=anova or 3,
+                df=df,
+                interval=interval,
+                resamples=resamples,
+                seed=seed,
+            )
 
 
 def sample(
@@ -129,19 +142,21 @@ def sample(
     loo: Annotated[bool, Option("--loo", help="Add leave-one-out cross-validation.")] = False,
     as_json: Json = False,
     save: Save = None,
+    report: ReportTo = None,
 ) -> None:
     """Draw from a model's posterior and print its summary."""
     from ranef.inference.bayes import summaries
 
     with reporting(quiet=not as_json):
         refuse_overwriting(save, data)
+        check_report(report, data, save)
         require_choice("--scale", scale, SCALES)
         summaries.Interval(level, interval)  # refuses a wrong one before the work
         if loo and prior_only:
             raise ranef.RanefError("--loo needs a posterior, so it does not go with --prior-only.")
         model = ranef.sample(
             formula,
-            source(data, read, stack),
+            table := source(data, read, stack),
             family,
             link=link,
             weights=weights,
@@ -173,6 +188,13 @@ def sample(
             print(json.dumps(found, indent=2))
         elif score:
             print(f"\nCross-validation\n  {score}")
+        if report is not None:
+            model.report(
+                report,
+                source=table if isinstance(table, ranef.File) else data,
+                level=level,
+                interval=interval,
+            )
 
 
 def kaplan_meier(
@@ -184,13 +206,17 @@ def kaplan_meier(
     stack: Stack = None,
     table: Annotated[bool, Option("--table", help="Print the curves instead, as CSV.")] = False,
     as_json: Json = False,
+    plot: Annotated[Path | None, Option(help="Draw the curves, as .png, .svg or .pdf.")] = None,
 ) -> None:
     """Estimate a survival curve for each group, and print their medians and log-rank test."""
     with reporting(quiet=not (table or as_json)):
+        refuse_overwriting(plot, data)
         orders = dict(map(level_order, levels or []))
         curves = ranef.kaplan_meier(
             formula, source(data, read, stack), weights=weights, levels=orders
         )
+        if plot is not None:
+            save_picture(curves.plot, plot)
         if as_json:
             tables = {"table": curves.table(), "medians": curves.medians()}
             tables |= {"logrank": curves.logrank()} if len(tables["medians"]) > 1 else {}

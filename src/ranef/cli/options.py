@@ -44,6 +44,18 @@ ZeroInflation = Annotated[
 ]
 Scale = Annotated[str, Option(help="link, ratio, or for a Weibull model hazard or hazard_ratio.")]
 Save = Annotated[Path | None, Option(help="Save the model, for the commands that ask about one.")]
+ReportTo = Annotated[
+    Path | None, Option("--report", help="Write an explained report, as .html or .docx.")
+]
+Export = Annotated[
+    Path | None, Option("--export", help="Write the table to a .md, .tex or .xlsx file too.")
+]
+By = Annotated[
+    list[str] | None, Option(metavar="COLUMN", help="Apart for each level. May be repeated.")
+]
+At = Annotated[
+    list[str] | None, Option(metavar="COLUMN=A,B", help="Values or levels to use. May be repeated.")
+]
 Level = Annotated[float, Option(help="The intervals' coverage.")]
 Saved = Annotated[Path, Argument(help="A file that --save wrote.")]
 Df = Annotated[str | None, Option(help="For a linear fit: satterthwaite or kenward-roger.")]
@@ -70,18 +82,18 @@ def source(name: str, read: list[str] | None, stack: list[str] | None) -> object
         hint = nearest(name, datasets.names()) or " `ranef examples` lists the examples."
         raise ranef.RanefError(f"There is no file or example named {name!r}.{hint}")
     options: dict[str, Any] = {}
-    for key, value in (_pair("--read", text, "sheet=Wave1") for text in read or []):
+    for key, value in (pair("--read", text, "sheet=Wave1") for text in read or []):
         require_choice("The name after --read", key, READING)
         options[key] = {
             "header": int(value) if value.isdecimal() else value,
             "separator": {"tab": "\t", "space": " "}.get(value, value),
             "missing": value.split(","),
         }.get(key, value)
-    patterns = dict(_pair("--stack", text, "'score=T.{trial}'") for text in stack or [])
+    patterns = dict(pair("--stack", text, "'score=T.{trial}'") for text in stack or [])
     return File(name, **options, stack=patterns)
 
 
-def _pair(option: str, text: str, example: str) -> tuple[str, str]:
+def pair(option: str, text: str, example: str) -> tuple[str, str]:
     name, separator, value = text.partition("=")
     if not (name.strip() and separator):
         raise ranef.RanefError(f"{option} cannot be {text!r}. Write it as {example}.")
@@ -96,6 +108,10 @@ def listed(option: str, text: str) -> tuple[str, list[str]]:
     if not (separator and values):
         raise ranef.RanefError(f"{option} cannot be {text!r}. Write it as name=a,b,c.")
     return name, next(csv.reader([values], skipinitialspace=True))
+
+
+def stated_values(texts: list[str] | None) -> dict[str, list[str]]:
+    return dict(listed("--at", text) for text in texts or [])
 
 
 def level_order(text: str) -> tuple[str, list[str]]:
@@ -124,11 +140,22 @@ def named_priors(texts: list[str]) -> dict[str, str]:
     return priors
 
 
+def check_report(target: Path | None, *others: str | Path | None) -> None:
+    """Before the work."""
+    from ranef.report.formats import REPORTS, suffix_among
+
+    if target is not None:
+        suffix_among(target, list(REPORTS))
+        refuse_overwriting(target, *filter(None, others))
+
+
 def refuse_overwriting(target: Path | None, *inputs: str | Path) -> None:
     if target is None:
         return
     path = writable_path(target)
     for source in inputs:
         with suppress(OSError):
-            if local_path(source).samefile(path):
-                raise ranef.RanefError(f"{str(target)!r} is an input. Write to another file.")
+            if local_path(source).resolve() == path or local_path(source).samefile(path):
+                raise ranef.RanefError(
+                    f"{str(target)!r} is in use by this command. Write to another file."
+                )

@@ -5,13 +5,15 @@ import math
 import re
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import typer
 
 import ranef
+from ranef.runtime.files import replacing
 from ranef.runtime.text import printable
 
 if TYPE_CHECKING:
@@ -36,14 +38,29 @@ def _tell(kind: str, message: object) -> None:
     print(f"{kind}:", "\n".join(map(printable, str(message).split("\n"))), file=sys.stderr)
 
 
-def show(table: "pd.DataFrame", as_json: bool) -> None:
+def write(table: "pd.DataFrame", path: Path | None) -> None:
+    if path is not None:
+        ranef.export(table, path)
+
+
+def show(table: "pd.DataFrame", as_json: bool, export: Path | None) -> None:
     from ranef.report.document import Document, Section, grid_of
 
+    write(table, export)
     print(
         json.dumps(records(table), indent=2)
         if as_json
         else repr(Document([Section("", grid_of(table))])).lstrip("\n")
     )
+
+
+def save_picture(draw: Callable[[], Any], path: Path) -> None:
+    from ranef.report.formats import suffix_among
+
+    suffix = suffix_among(path, [".png", ".svg", ".pdf"])
+    picture = draw()
+    with replacing(path) as stream:
+        picture.savefig(stream, format=suffix[1:])
 
 
 def as_csv(table: "pd.DataFrame") -> str:

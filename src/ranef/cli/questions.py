@@ -10,8 +10,11 @@ from typer import Argument, Option
 import ranef
 from ranef.cli.options import (
     GROUPS,
+    At,
+    By,
     Data,
     Df,
+    Export,
     Interval,
     Json,
     Level,
@@ -24,18 +27,13 @@ from ranef.cli.options import (
     numbers,
     refuse_overwriting,
     source,
+    stated_values,
 )
-from ranef.cli.output import as_csv, records, reporting, show
+from ranef.cli.output import as_csv, records, reporting, show, write
 from ranef.errors import require_choice
 from ranef.runtime.files import replacing
 
 Factors = Annotated[list[str], Argument(help="One or more of the model's predictors.")]
-By = Annotated[
-    list[str] | None, Option(metavar="COLUMN", help="Apart for each level. May be repeated.")
-]
-At = Annotated[
-    list[str] | None, Option(metavar="COLUMN=A,B", help="Values or levels to use. May be repeated.")
-]
 
 
 def predict(
@@ -89,10 +87,13 @@ def compare(
     ] = 0,
     seed: Seed = 0,
     as_json: Json = False,
+    export: Export = None,
 ) -> None:
     """Compare fits by likelihood, or posteriors by leave-one-out cross-validation."""
     with reporting(quiet=False):
-        show(ranef.compare(*map(ranef.load, models), bootstrap=bootstrap, seed=seed), as_json)
+        show(
+            ranef.compare(*map(ranef.load, models), bootstrap=bootstrap, seed=seed), as_json, export
+        )
 
 
 def means(
@@ -105,14 +106,16 @@ def means(
     df: Df = None,
     interval: Interval = None,
     as_json: Json = False,
+    export: Export = None,
 ) -> None:
     """Print estimated marginal means."""
     with reporting(quiet=False):
         show(
             ranef.load(model).means(
-                factors, by, _at(at), scale=scale, level=level, df=df, interval=interval
+                factors, by, stated_values(at), scale=scale, level=level, df=df, interval=interval
             ),
             as_json,
+            export,
         )
 
 
@@ -136,6 +139,7 @@ def contrasts(
     df: Df = None,
     interval: Interval = None,
     as_json: Json = False,
+    export: Export = None,
 ) -> None:
     """Compare the marginal means of a factor's levels."""
     with reporting(quiet=False):
@@ -143,7 +147,7 @@ def contrasts(
             factors,
             by,
             adjust,
-            at=_at(at),
+            at=stated_values(at),
             control=control,
             custom=dict(listed("--custom", text) for text in custom) if custom else None,
             slope=slope,
@@ -153,7 +157,7 @@ def contrasts(
             df=df,
             interval=interval,
         )
-        show(table, as_json)
+        show(table, as_json, export)
 
 
 def slopes(
@@ -165,12 +169,16 @@ def slopes(
     df: Df = None,
     interval: Interval = None,
     as_json: Json = False,
+    export: Export = None,
 ) -> None:
     """Print a covariate's simple slopes."""
     with reporting(quiet=False):
         show(
-            ranef.load(model).slopes(covariate, by, _at(at), level=level, df=df, interval=interval),
+            ranef.load(model).slopes(
+                covariate, by, stated_values(at), level=level, df=df, interval=interval
+            ),
             as_json,
+            export,
         )
 
 
@@ -182,16 +190,17 @@ def hypothesis(
     df: Df = None,
     interval: Interval = None,
     as_json: Json = False,
+    export: Export = None,
 ) -> None:
     """Test linear hypotheses, or give their posterior probabilities."""
     with reporting(quiet=False):
         if isinstance(loaded := ranef.load(model), ranef.Fit):
             require_choice("For a fit, --interval", interval, [None, "wald"])
-            show(loaded.hypothesis(statements, joint, level=level, df=df), as_json)
+            show(loaded.hypothesis(statements, joint, level=level, df=df), as_json, export)
         elif joint or df:
             raise ranef.RanefError("--joint and --df are for a fit, and this model is a posterior.")
         else:
-            show(loaded.hypothesis(statements, level=level, interval=interval), as_json)
+            show(loaded.hypothesis(statements, level=level, interval=interval), as_json, export)
 
 
 def group_tests(
@@ -199,10 +208,11 @@ def group_tests(
     bootstrap: Annotated[int, Option(help="Add p-values from this many simulations.")] = 0,
     seed: Seed = 0,
     as_json: Json = False,
+    export: Export = None,
 ) -> None:
     """Test each group term of a fit."""
     with reporting(quiet=False):
-        show(_fit(model).group_tests(bootstrap, seed), as_json)
+        show(_fit(model).group_tests(bootstrap, seed), as_json, export)
 
 
 def icc(
@@ -211,16 +221,17 @@ def icc(
     resamples: Resamples = 1000,
     seed: Seed = 0,
     as_json: Json = False,
+    export: Export = None,
 ) -> None:
     """Print each grouping's share of the variance, with an interval."""
     with reporting(quiet=False):
         if isinstance(loaded := ranef.load(model), ranef.Fit):
-            show(loaded.icc_by_level(level, resamples=resamples, seed=seed), as_json)
+            show(loaded.icc_by_level(level, resamples=resamples, seed=seed), as_json, export)
         else:
-            show(loaded.icc_by_level(level), as_json)
+            show(loaded.icc_by_level(level), as_json, export)
 
 
-def check(model: Saved, as_json: Json = False) -> None:
+def check(model: Saved, as_json: Json = False, export: Export = None) -> None:
     """Check a model's assumptions."""
     from ranef.report.document import Document, Section
 
@@ -228,8 +239,9 @@ def check(model: Saved, as_json: Json = False) -> None:
         table = ranef.load(model).check()
         rows = table[["check", "ok", "advice"]].itertuples(index=False)
         if as_json:
-            show(table, as_json)
+            show(table, as_json, export)
         else:
+            write(table, export)
             print(
                 Document(
                     [
@@ -259,6 +271,7 @@ def power(
     df: Df = None,
     seed: Seed = 0,
     as_json: Json = False,
+    export: Export = None,
 ) -> None:
     """Estimate power by simulating studies from a fit."""
     with reporting(quiet=False):
@@ -273,14 +286,10 @@ def power(
             df=df or "satterthwaite",
             seed=seed,
         )
-        show(table, as_json)
+        show(table, as_json, export)
 
 
 def _fit(path: Path) -> "ranef.Fit":
     if not isinstance(model := ranef.load(path), ranef.Fit):
         raise ranef.RanefError(f"{str(path)!r} is a posterior, and this command needs a fit.")
     return model
-
-
-def _at(texts: list[str] | None) -> dict[str, list[str]]:
-    return dict(listed("--at", text) for text in texts or [])

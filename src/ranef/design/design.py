@@ -10,11 +10,12 @@ import numpy as np
 
 from ranef.design.columns import Columns, code_terms
 from ranef.design.encoder import Encoder, Variables
+from ranef.design.expressions import makes_factor
 from ranef.design.frame import Frame
 from ranef.design.groups import Crossing, Grouping, Levels, by_grouping, cross
 from ranef.design.series import Series, read_series
 from ranef.errors import DataError, RanefError
-from ranef.formula.syntax import Name, Place
+from ranef.formula.syntax import Name, Node, Place
 from ranef.formula.terms import Formula
 from ranef.runtime.arrays import Codes, Floats
 from ranef.table.columns import with_levels
@@ -35,6 +36,8 @@ class Rows:
     weights: Floats | None
     codes: list[Codes]
     """Each grouping's level, or -1 for an unseen one. Empty if the rows are in no groups."""
+    typical: tuple[int, ...] = ()
+    """The groupings whose effects are taken as zero, whatever the level."""
 
     @cached_property
     def length(self) -> int:
@@ -87,6 +90,16 @@ class Design:
         """Each fitted row's cell of two groupings, or its level if they are one."""
         return self.rows.codes[a] if a == b else self.crossings[a, b].cells
 
+    def is_factor(self, name: str, nodes: Sequence[Node] = ()) -> bool:
+        """Whether the model, or just these of its variables, reads a column as labels."""
+        column, formula = self.rows.frame.columns[name], self.formula
+        nodes = nodes or [*formula.variables(True, self.sides), *formula.offsets]
+        return (
+            any(makes_factor(node, name) for node in nodes)
+            or not any(name in node.columns() for node in nodes)
+            or (isinstance(column, Factor) and column.kind != "number")
+        )
+
     def chunks(self, start: int, stop: int) -> Iterator[slice]:
         size = max(CHUNK_NUMBERS // (self.fixed.width + self.group_width + 1), 2048)
         return (slice(first, min(first + size, stop)) for first in range(start, stop, size))
@@ -101,6 +114,8 @@ class Design:
         out = np.empty((self.group_width, chunk.stop - chunk.start))
         for grouping, span in zip(self.groupings, self.group_spans, strict=True):
             grouping.fill(out[span], rows.variables, chunk)
+        for number in rows.typical:
+            out[self.group_spans[number]] = 0.0
         return out
 
     def side_matrix(self, name: str, rows: Rows, chunk: slice) -> Floats:
@@ -121,6 +136,16 @@ class Design:
         names = list(dict.fromkeys([*self.formula.predictor_columns(slopes, groups, sides), *more]))
         table.require(names, "The new data")
         frame = Frame.complete({n: table.column(n) for n in names}, table.length, weights_name)
+        return self.encode(frame, slopes, groups, sides, weights_name)
+
+    def encode(
+        self,
+        frame: Frame,
+        slopes: bool,
+        groups: bool,
+        sides: Collection[str],
+        weights_name: str | None,
+    ) -> Rows:
         variables = self.encoder.encode(self.formula.variables(slopes, sides), frame)
         evaluator = self.encoder.evaluator(frame)
         codes = [grouping.levels.match(evaluator) for grouping in self.groupings if groups]

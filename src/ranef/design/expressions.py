@@ -238,6 +238,13 @@ class Evaluator:
         return number
 
 
+def makes_factor(node: Node, name: str) -> bool:
+    match node:
+        case Call(function=function, arguments=[Name(name=inner)]) if function in FACTOR_MAKERS:
+            return inner == name
+    return False
+
+
 def dates_are_not_numbers(node: Node) -> str:
     return (
         f"{str(node)!r} holds dates or durations. Convert them to numbers, such as days since the "

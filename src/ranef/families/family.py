@@ -38,6 +38,11 @@ class Times(NamedTuple):
         """On the right."""
         return np.isinf(self.upper)
 
+    @property
+    def last(self) -> float:
+        """The latest time that any row names."""
+        return float(np.where(self.censored, self.lower, self.upper).max())
+
     def longest(self, codes: Codes | Integers) -> Floats:
         """The longest follow-up at each code."""
         out = np.zeros(codes.max() + 1)

@@ -48,6 +48,11 @@ def read_times(design: Design, intervals: bool) -> Response:
     return Response(times.lower, design.rows.weights, times=times)
 
 
+def time_name(design: Design) -> str:
+    node = design.formula.response
+    return str(node.children[len(node.children) == 3]) if str(node).startswith("Surv") else "time"
+
+
 def _follow_up(design: Design, nodes: list[Node]) -> Times:
     events, meaning = _events(design, nodes.pop()) if len(nodes) > 1 else (np.True_, "")
     *entries, exit_time = (

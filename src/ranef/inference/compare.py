@@ -37,8 +37,7 @@ def criteria(fitted: Fitted) -> tuple[float, float, float]:
 
 
 def comparison_table(models: Sequence[Fitted], bootstrap: int = 0, seed: int = 0) -> pd.DataFrame:
-    for number, other in enumerate(models[1:], 2):
-        check_same_data(models[0], other, number)
+    check_same_data(models)
     models = _same_quadrature(_same_method(models))
     rows = [
         (model_label(m.design), m.family.name, _method(m), m.estimate.parameter_count, *criteria(m))
@@ -69,7 +68,12 @@ def _method(model: Fitted) -> str:
     return "Laplace" if points == 1 else f"{points}-point quadrature"
 
 
-def check_same_data(first: Observed, other: Observed, number: int) -> None:
+def check_same_data(models: Sequence[Observed]) -> None:
+    for number, other in enumerate(models[1:], 2):
+        _check_pair(models[0], other, number)
+
+
+def _check_pair(first: Observed, other: Observed, number: int) -> None:
     frames = first.design.rows.frame, other.design.rows.frame
     opening = f"Cannot compare models 1 and {number}:"
     same_table = frames[0].used.size == frames[1].used.size

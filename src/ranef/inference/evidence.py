@@ -80,17 +80,6 @@ def from_fit(fitted: Fitted) -> Evidence:
             return None
         return other.estimate.beta, np.linalg.norm(other.estimate.beta_root, axis=1)
 
-    table = effects.effect_table(design, estimate, False, 0.5)
-    sds = np.linalg.norm(estimate.root, axis=1)
-    own_effects = {
-        (str(group), str(term)): _standardised(
-            rows["estimate"].to_numpy() / sd, np.square(rows["std_error"].to_numpy() / sd), family
-        )
-        for ((group, term), rows), sd in zip(
-            table.groupby(["group", "term"], sort=False), sds, strict=True
-        )
-        if sd
-    }
     zeros = None
     if family.counts:
         zeros = np.array(
@@ -101,7 +90,7 @@ def from_fit(fitted: Fitted) -> Evidence:
         fitted,
         given.eta,
         normal,
-        own_effects,
+        standard_effects(fitted),
         influence,
         residuals.overdispersion(fitted),
         zeros,
@@ -150,20 +139,41 @@ def from_draws(sampled: Sampled) -> Evidence:
         if family.counts
         else None
     )
-    own_effects = {}
-    for (group, term, _, rows), sd in zip(tables.effect_rows(sampled), sampled.sds, strict=True):
-        ratios = sampled.draws.effects[rows] / sd
-        own_effects[group, term] = _standardised(ratios.mean(1), ratios.var(1), family)
     root = (beta - beta.mean(1, keepdims=True))[:, :: max(beta.shape[1] // 500, 1)]
     return Evidence(
         specification,
         eta,
         None if response.labels else checks.residuals(sampled, "quantile", random),
-        own_effects,
+        standard_effects(sampled),
         _influence(specification, beta.mean(1), root / root.shape[1] ** 0.5, scores, without, 3),
         excess,
         zeros,
     )
+
+
+def standard_effects(result: Fitted | Sampled) -> dict[tuple[str, str], Floats]:
+    """By group and term. They are standard normal if the model is right."""
+    if isinstance(result, Sampled):
+        found = {}
+        for (group, term, _, rows), sd in zip(tables.effect_rows(result), result.sds, strict=True):
+            ratios = result.draws.effects[rows] / sd
+            found[group, term] = _standardised(
+                ratios.mean(1), ratios.var(1), result.specification.family
+            )
+        return found
+    table = effects.effect_table(result.design, result.estimate, False, 0.5)
+    sds = np.linalg.norm(result.estimate.root, axis=1)
+    return {
+        (str(group), str(term)): _standardised(
+            own["estimate"].to_numpy() / sd,
+            np.square(own["std_error"].to_numpy() / sd),
+            result.family,
+        )
+        for ((group, term), own), sd in zip(
+            table.groupby(["group", "term"], sort=False), sds, strict=True
+        )
+        if sd
+    }
 
 
 def _standardised(means: Floats, variances: Floats, family: Family) -> Floats:

@@ -7,6 +7,7 @@ from scipy import special
 
 from ranef.design.columns import EVERY_ROW
 from ranef.families.evaluation import Pointwise
+from ranef.families.family import Given, Observed
 from ranef.inference.predictor import fitted_given
 from ranef.inference.simulate import draws
 from ranef.likelihood.estimate import Fitted
@@ -72,3 +73,30 @@ def overdispersion(fitted: Fitted) -> Overdispersion | None:
     total = float(weights @ squares)
     error = np.sqrt(np.maximum(weights, 1) * weights @ (2 + 1 / counted[used]) * df / weights.sum())
     return Overdispersion(total / df, (total - df) / error)
+
+
+def normal_scores(model: Observed, given: Given, random: np.random.Generator) -> Floats:
+    """Quantile residuals from the distribution function, at a cost of one pass over the rows.
+
+    A count or a censored time takes a random place in its step of that function.
+    """
+    family, response = model.family, model.response
+    y, times = response.values, response.times
+    if family.name == "gaussian":
+        return np.asarray((y - family.mean(given)) / np.sqrt(family.variance(given)))
+    if times is not None:
+        gone = 0.0 if times.entry is None else family.cdf(times.entry, given)
+        below, above = (
+            (family.cdf(t, given) - gone).clip(0) / (1 - gone + 1e-300) for t in times[1:3]
+        )
+    elif family.discrete:
+        y = (
+            response.categories.searchsorted(y).astype(float)
+            if family.ordered
+            else np.rint(y * given.sizes)
+        )
+        below, above = (y > 0) * family.cdf((y - 1).clip(0), given), family.cdf(y, given)
+    else:
+        below = above = family.cdf(y, given)
+    shares = below + random.random(y.size) * (above - below)
+    return np.asarray(special.ndtri(shares.clip(1e-15, 1 - 1e-15)))

@@ -51,10 +51,15 @@ def request_for(model: Observed, kind: str, groups: Groups) -> Request:
 
 
 def requested_rows(model: Observed, new: Any, request: Request) -> tuple[Rows, Floats | None]:
-    """The rows of `new`, or the fitted ones, with their `Response.sizes` if those are needed."""
+    """The rows of `new`, or the fitted ones, with their `Response.sizes` if those are needed.
+
+    `new` may be encoded already.
+    """
     design, own = model.design, request.groups is True
     if new is None:
         return design.rows if own else replace(design.rows, codes=[]), model.response.sizes
+    if isinstance(new, Rows):
+        return new if own else replace(new, codes=[]), None
     sides = [name for name in request.sides if name in design.sides]
     rows = design.new_rows(new, request.groups is not False, own, sides, request.more)
     sized = request.observation and model.response.size_columns

@@ -1,5 +1,6 @@
 """What a sampler hands on, in the user's units."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -70,6 +71,15 @@ class Draws:
             effects = free[:, group.effects].reshape(len(free), group.width, -1)
             effects = model.uncentre[group.columns, group.columns] @ effects
             self.effects[group.effects, own] = effects.reshape(len(free), -1).T
+
+    def mapped(self, change: Callable[[Floats], Floats]) -> "Draws":
+        """One chain, from a choice or a summary along the last axis."""
+        arrays = [
+            change(own) for own in (self.coefficients, self.roots, self.effects, self.statistics)
+        ]
+        return Draws(
+            self.method, self.settings._replace(chains=1, draws=arrays[0].shape[-1]), 1, *arrays
+        )
 
     def statistic(self, name: str) -> Floats:
         return self.statistics[STATISTICS.index(name)] if len(self.statistics) else np.zeros(1)

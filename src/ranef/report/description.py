@@ -34,7 +34,7 @@ def observed_lines(model: Observed) -> Iterator[str]:
     for name, text in model.design.formula.options.items():
         yield f"{name} ~ {' '.join(text.strip().removeprefix('~').split())}"
     yield from data_lines(model.design)
-    yield from _response_lines(model)
+    yield from response_lines(model)
 
 
 def model_lines(fitted: Fitted) -> Iterator[str]:
@@ -47,7 +47,7 @@ def model_lines(fitted: Fitted) -> Iterator[str]:
         yield "Laplace approximation" if points == 1 else f"{points}-point adaptive quadrature{why}"
 
 
-def _response_lines(model: Observed) -> Iterator[str]:
+def response_lines(model: Observed) -> Iterator[str]:
     design, family = model.design, model.family
     values, _, sizes, _, labels, categories, times = model.response
     if times is not None:
@@ -92,14 +92,14 @@ def data_lines(design: Design) -> Iterator[str]:
     for number, grouping in enumerate(design.groupings):
         related: dict[str, list[str]] = {}
         for outer in range(number + 1, len(design.groupings)):
-            related.setdefault(_relation(design, number, outer), []).append(
+            related.setdefault(relation(design, number, outer), []).append(
                 design.groupings[outer].name
             )
         relations = "".join(f"; {how} {', '.join(names)}" for how, names in related.items())
         yield f"{grouping.name}: {counted(len(grouping.levels), 'level')}{relations}"
 
 
-def _relation(design: Design, inner: int, outer: int) -> str:
+def relation(design: Design, inner: int, outer: int) -> str:
     cells = design.crossings[inner, outer].first.size
     sizes = len(design.groupings[inner].levels), len(design.groupings[outer].levels)
     if cells == sizes[0]:

@@ -40,7 +40,7 @@ class Document:
         return "\n\n".join("\n".join(_text_lines(section)) for section in self.sections)
 
     def _repr_html_(self) -> str:
-        return f"<div>{''.join(map(_html_section, self.sections))}</div>"
+        return f"<div>{''.join(map(html_section, self.sections))}</div>"
 
 
 def grid_of(table: pd.DataFrame) -> Grid:
@@ -84,17 +84,23 @@ def _text_grid(grid: Grid) -> list[str]:
     return [f"  {'  '.join(row)}".rstrip() for row in zip(*columns, strict=True)]
 
 
-def _html_section(section: Section) -> str:
+def html_section(section: Section) -> str:
     parts = [f"<p><strong>{_escape(section.title)}</strong></p>"]
     if section.math:
         parts.append(f'<math display="block">{section.math}</math>')
     elif grid := section.grid:
-        body = "".join(_html_row("td", row, grid.labels) for row in grid.rows)
-        head = _html_row("th", grid.header, grid.labels)
-        parts.append(f"<table><thead>{head}</thead><tbody>{body}</tbody></table>")
+        parts.append(html_table(grid))
     if section.lines:
         parts.append(f"<p>{'<br>'.join(map(_escape, section.lines))}</p>")
     return "".join(parts)
+
+
+def html_table(grid: Grid) -> str:
+    body = "".join(_html_row("td", row, grid.labels) for row in grid.rows)
+    return (
+        f"<table><thead>{_html_row('th', grid.header, grid.labels)}</thead><tbody>{body}</tbody>"
+        "</table>"
+    )
 
 
 def _html_row(tag: str, cells: Sequence[str], labels: int) -> str:

@@ -15,6 +15,7 @@ from ranef.inference.variances import Block, blocks, sds
 from ranef.likelihood.estimate import Estimate, Fitted
 from ranef.likelihood.generalized.runaway import swamped
 from ranef.report.numbers import significant
+from ranef.table.factor import examples
 
 FLAGGED_SHIFT, SERIOUS_SHIFT = 0.25, 1.0
 """Standard errors by which the Laplace approximation is off."""
@@ -123,8 +124,7 @@ def _few_groups(fitted: Fitted) -> Iterator[str]:
     for grouping, codes in zip(design.groupings, design.rows.codes, strict=True):
         if (count := len(grouping.levels)) >= FEW_GROUPS or not estimate.root.any():
             continue
-        some, constant = np.empty(count, np.intp), {}
-        some[codes] = np.arange(codes.size)
+        some, constant = examples(codes), {}
         for node, values in design.rows.variables.items():
             constant[node] = np.array_equal(values, values[..., some[codes]])
         terms = [

@@ -26,7 +26,7 @@ CONFLICT = 5.0
 def summarise(sampled: Sampled, interval: Interval, scale: Scale) -> Document:
     specification = sampled.specification
     source = "prior" if sampled.draws.method == PRIOR else "posterior"
-    lines = [*observed_lines(specification), *_run_lines(sampled)]
+    lines = [*observed_lines(specification), *run_lines(sampled)]
     sections = [Section(f"{model_name(specification)}, sampled from its {source}", lines=lines)]
     coefficients = coefficient_table(sampled, interval, scale)
     coefficients = coefficients.rename(
@@ -35,20 +35,24 @@ def summarise(sampled: Sampled, interval: Interval, scale: Scale) -> Document:
     if len(coefficients):
         sections.append(
             coefficient_section(
-                specification, "Fixed effects", _grid(coefficients, "term", interval), scale
+                specification,
+                "Fixed effects",
+                parameter_grid(coefficients, "term", interval),
+                scale,
             )
         )
     if len(others := parameter_table(sampled, False, interval).iloc[len(coefficients) :]):
-        sections.append(Section("Variation", _grid(others, "parameter", interval)))
-    priors = specification.priors.named
-    centred = ["centred: for the parameter as it would be if every predictor had mean zero."]
-    grid = Grid(["parameter", "prior"], list(_prior_rows(priors)), 2)
-    sections.append(
-        Section("Priors", grid, centred * any(prior.centred for prior in priors.values()))
-    )
+        sections.append(Section("Variation", parameter_grid(others, "parameter", interval)))
+    sections.append(prior_section(specification.priors.named))
     if notes := list(cautions(sampled)):
         sections.append(Section("Notes", lines=notes))
     return Document(sections)
+
+
+def prior_section(priors: Mapping[str, Prior]) -> Section:
+    centred = ["centred: for the parameter as it would be if every predictor had mean zero."]
+    grid = Grid(["parameter", "prior"], list(_prior_rows(priors)), 2)
+    return Section("Priors", grid, centred * any(prior.centred for prior in priors.values()))
 
 
 def cautions(sampled: Sampled) -> Iterator[str]:
@@ -84,7 +88,7 @@ def _conflicts(sampled: Sampled) -> Iterator[str]:
                 )
 
 
-def _run_lines(sampled: Sampled) -> Iterator[str]:
+def run_lines(sampled: Sampled) -> Iterator[str]:
     draws, (chains, length, _, seed) = sampled.draws, sampled.draws.settings
     size = f"{counted(chains, 'chain')} of {counted(length, 'draw')}, seed {seed}"
     if draws.method == PRIOR:
@@ -104,7 +108,7 @@ def _prior_rows(priors: Mapping[str, Prior]) -> Iterator[list[str]]:
         yield from ([name, str(prior)] for name in names)
 
 
-def _grid(table: pd.DataFrame, label: str, interval: Interval) -> Grid:
+def parameter_grid(table: pd.DataFrame, label: str, interval: Interval) -> Grid:
     rows = []
     columns = ["name", "mean", "sd", "conf_low", "conf_high", "rhat", "ess_bulk", "ess_tail"]
     for name, mean, sd, low, high, *checks in table[columns].itertuples(index=False):

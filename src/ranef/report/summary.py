@@ -40,15 +40,15 @@ def summarise(
         heading = "Fixed effects" + f" ({', '.join(ways)})" * bool(ways)
         sections.append(
             coefficient_section(
-                fitted, heading, _coefficient_grid(coefficients, family.linear), scale
+                fitted, heading, coefficient_grid(coefficients, family.linear), scale
             )
         )
     if anova is not None:
-        sections.append(_anova_section(anova_table(fitted, anova, df), anova, family.linear))
-    grid, lines = _variance_grid(fitted, spreads), list(_spread_lines(fitted))
+        sections.append(anova_section(anova_table(fitted, anova, df), anova, family.linear))
+    grid, lines = variance_grid(fitted, spreads), list(spread_lines(fitted))
     if grid or lines:
         sections.append(Section("Variances", grid, lines))
-    if lines := list(_survival_lines(fitted)):
+    if lines := list(survival_lines(fitted)):
         sections.append(Section("Fit", lines=lines))
     if notes := all_notes(fitted):
         sections.append(Section("Notes", lines=notes))
@@ -63,7 +63,7 @@ def coefficient_section(model: Observed, heading: str, grid: Grid, scale: Scale)
     return Section(heading + f", as {name}" * bool(name), grid, lines)
 
 
-def _coefficient_grid(table: pd.DataFrame, linear: bool) -> Grid:
+def coefficient_grid(table: pd.DataFrame, linear: bool) -> Grid:
     rows = []
     for term, estimate, error, statistic, df, p, low, high in table.itertuples(index=False):
         if math.isnan(error):
@@ -75,7 +75,7 @@ def _coefficient_grid(table: pd.DataFrame, linear: bool) -> Grid:
     return Grid(["term", "estimate", "std. error", "2.5%", "97.5%", *tests], rows, labels=1)
 
 
-def _anova_section(table: pd.DataFrame, kind: int, linear: bool) -> Section:
+def anova_section(table: pd.DataFrame, kind: int, linear: bool) -> Section:
     header = (
         ["term", "num. df", "den. df", "F", "p"] if linear else ["term", "df", "chi-square", "p"]
     )
@@ -94,7 +94,7 @@ def _anova_section(table: pd.DataFrame, kind: int, linear: bool) -> Section:
     )
 
 
-def _survival_lines(fitted: Fitted) -> Iterator[str]:
+def survival_lines(fitted: Fitted) -> Iterator[str]:
     if (share := concordance(fitted)) is not None and not math.isnan(share):
         yield f"concordance {share:.3f}"
     if fitted.family.free_baseline:
@@ -102,7 +102,7 @@ def _survival_lines(fitted: Fitted) -> Iterator[str]:
             yield f"{name} test: chi-square {statistic:.2f} on {df} df, p {p_value(p)}"
 
 
-def _spread_lines(fitted: Fitted) -> Iterator[str]:
+def spread_lines(fitted: Fitted) -> Iterator[str]:
     design, family, _, estimate = fitted
     baseline = "dispersion" in design.sides
     if family.scale_name == "shape" and estimate.scale is not None:
@@ -124,7 +124,7 @@ def _spread_lines(fitted: Fitted) -> Iterator[str]:
         yield f"Pearson dispersion {found.ratio:.2f}, where 1 is expected"
 
 
-def _variance_grid(fitted: Fitted, table: pd.DataFrame) -> Grid | None:
+def variance_grid(fitted: Fitted, table: pd.DataFrame) -> Grid | None:
     """Each effect's row ends with its correlations with the effects above it in its block."""
     rows, linked = [], correlations(fitted)
     for group, term, *numbers in table.itertuples(index=False):

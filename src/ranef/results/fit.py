@@ -22,6 +22,7 @@ from ranef.inference.residuals import quantile_residuals, residuals
 from ranef.inference.rows import Groups, read_groups
 from ranef.inference.shares import icc_parts, variance_shares
 from ranef.inference.simulate import simulate
+from ranef.inference.subject import Subject
 from ranef.inference.survival import diagnostics
 from ranef.inference.survival.curves import median_table
 from ranef.inference.variances import correlation_table, variance_table
@@ -32,7 +33,7 @@ from ranef.report.document import Document
 from ranef.report.explanation import explain
 from ranef.report.notes import all_notes
 from ranef.report.summary import summarise
-from ranef.results.model import generator
+from ranef.results.model import Origin, generator
 from ranef.results.survival import SurvivalAnswers
 from ranef.runtime.arrays import Floats
 from ranef.runtime.files import Location
@@ -307,6 +308,40 @@ class Fit(SurvivalAnswers):
         """Write a file that `ranef.load` opens. It holds the model's columns of the rows used."""
         self._write(path, self.method, self._estimate.optimum)
 
+    def report(
+        self,
+        path: Location,
+        *,
+        title: str | None = None,
+        source: Origin = None,
+        anova: int = 3,
+        df: str = SATTERTHWAITE,
+        interval: str = "wald",
+        resamples: int = RESAMPLES,
+        seed: int = 0,
+    ) -> None:
+        """Write an explained report, as one .html file or as a .docx.
+
+        source: the data file, or example, that its script should read. A fit of a file knows it.
+        The other options are those of `summary`.
+        """
+        require_choice("anova", anova, [2, 3])
+        simulation: dict[str, Any] = {"resamples": resamples, "seed": seed}
+        coefficients = partial(self.coefficients, 0.95, df, interval, **simulation)
+        self.coefficients(df=df)  # refuses a wrong one before the work
+        spreads = self.variances(None if interval == "wald" else interval, **simulation)
+        self._report(
+            path,
+            title,
+            source,
+            coefficients,
+            spreads,
+            anova=anova,
+            df=df,
+            interval=interval,
+            **simulation,
+        )
+
     def summary(
         self,
         anova: int | None = None,
@@ -325,6 +360,10 @@ class Fit(SurvivalAnswers):
             None if interval == "wald" else interval, resamples=resamples, seed=seed
         )
         return summarise(self._fitted, anova, scale, df, coefficients, spreads, interval)
+
+    @property
+    def _subject(self) -> Subject:
+        return Subject(self, self._fitted)
 
     def _source(self, level: float, df: str | None, interval: str | None) -> FromFit:
         require_choice("For a fit, interval", interval, [None, "wald"])

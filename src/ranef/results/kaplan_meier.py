@@ -1,9 +1,9 @@
 """Kaplan-Meier curves, one for each group."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,8 @@ from ranef.algebra.risksets import RiskSets
 from ranef.design.design import Design
 from ranef.design.groups import Levels
 from ranef.errors import FormulaError, counted
-from ranef.families.times import read_times
+from ranef.families.times import read_times, time_name
+from ranef.formula.terms import term_name
 from ranef.inference.propagation import COLUMNS
 from ranef.inference.survival import kaplan_meier
 from ranef.inference.survival.curves import read_moments
@@ -20,6 +21,9 @@ from ranef.report.description import data_lines, event_line
 from ranef.report.document import Document, Grid, Section
 from ranef.report.numbers import p_value
 from ranef.runtime.arrays import Codes, Floats
+
+if TYPE_CHECKING:
+    from ranef.plots.look import Picture
 
 
 class KaplanMeier:
@@ -29,6 +33,7 @@ class KaplanMeier:
         response = read_times(design, intervals=False)
         self._design, self._times, rows = design, response.lifetimes, design.rows.length
         self._labels, self._codes = ["all"], np.zeros(rows, np.int32)
+        self._name = "" if groups is None else term_name(groups.variables)
         if groups is not None:
             order, self._labels = groups.listed
             self._codes = np.argsort(order).astype(np.int32)[groups.codes]
@@ -111,6 +116,18 @@ class KaplanMeier:
         sets = self._risk_sets(None if strata is None else strata.codes)
         found = kaplan_meier.logrank(sets, self._weights, self._codes)
         return pd.DataFrame([found], columns=["statistic", "df", "p_value"])
+
+    def plot(self, level: float = 0.95, labels: Mapping[str, str] | None = None) -> "Picture":
+        """The curves with their bands and the numbers at risk, as a matplotlib figure.
+
+        `labels` has words to show in place of the names of columns and groups.
+        """
+        from ranef.plots.survival import kaplan_meier
+
+        names = time_name(self._design), self._name
+        return kaplan_meier(
+            self._times, self._design.rows.weights, self._codes, self._labels, names, level, labels
+        ).captioned()
 
     def summary(self) -> Document:
         design, weights = self._design, self._weights

@@ -1,20 +1,36 @@
 """What a fit and a posterior answer alike."""
 
+import os
 from abc import ABC, abstractmethod
-from typing import Any
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
+from ranef import datasets
 from ranef.errors import RanefError, require_choice
 from ranef.families.family import Observed
+from ranef.inference.coefficients import Scale
+from ranef.inference.subject import Subject
 from ranef.likelihood.estimate import Optimum
 from ranef.report.document import Document
 from ranef.results.archive import Saved, Stored, write_archive
 from ranef.runtime.files import Location
+from ranef.runtime.memory import reporting_memory
+from ranef.table.files.file import File
+
+if TYPE_CHECKING:
+    from ranef.plots.look import Picture
+
+Origin = Location | File | None
 
 
 class Model(ABC):
     _observed: Observed
+    _file: File | None = None
+    """That the data came from, if it is known."""
 
     @property
     def formula(self) -> str:
@@ -36,11 +52,70 @@ class Model(ABC):
     @abstractmethod
     def summary(self) -> Document: ...
 
+    @property
+    @abstractmethod
+    def _subject(self) -> Subject: ...
+
+    def plot(
+        self,
+        kind: str = "coefficients",
+        *,
+        level: float = 0.95,
+        labels: Mapping[str, str] | None = None,
+        **options: Any,
+    ) -> "Picture":
+        """A matplotlib figure. Use its savefig() or show(); a notebook shows it by itself.
+
+        kind, with its options:
+            "coefficients" (terms, scale) and "effects" (group, total, levels): forest plots.
+            "groups" and "curves" (group, x, by, at, levels): a panel each, or all in one.
+            "pooling" (group, x, levels): complete, no and partial pooling.
+            "densities" (group, at, levels, show, new): predictions by group, and for a new one.
+            "means" (x, by, at): marginal means and interactions.
+            "survival" (by, at, cox): curves over Kaplan and Meier's.
+            "residuals" (x), "qq", "predictive_check" (group) and "diagram".
+            "comparison" (against): with a list of other models.
+            "trace" and "ranks" (parameters), and "prior_check" (group): for a posterior.
+        labels: words to show in place of the names of columns, terms and levels.
+        """
+        from ranef.plots.kinds import draw
+
+        if (others := options.get("against")) is not None:
+            others = others if isinstance(others, list | tuple) else [others]
+            if not all(isinstance(own, Model) for own in others):
+                raise RanefError("against must be a list of fits or of posteriors.")
+            options["against"] = [own._subject for own in others]
+        with reporting_memory():
+            return draw(self._subject, kind, level, labels, **options).captioned()
+
     def __repr__(self) -> str:
         return repr(self.summary())
 
     def _repr_html_(self) -> str:
         return self.summary()._repr_html_()
+
+    def _report(
+        self,
+        path: Location,
+        title: str | None,
+        source: Origin,
+        coefficients: Callable[[Scale], pd.DataFrame],
+        variances: pd.DataFrame,
+        **choices: Any,
+    ) -> None:
+        from ranef.report.parts.context import Context
+        from ranef.report.whole import write_report
+
+        if not isinstance(source, str | os.PathLike | File | None):
+            raise RanefError("source must be the data file's path, or a bundled example's name.")
+        if not isinstance(source, File | None):
+            source = str(source) if source in datasets.names() else File(source)
+        write_report(
+            Context(self._subject, cache(coefficients), variances, choices),
+            path,
+            title,
+            source or self._file,
+        )
 
     def _write(self, path: Location, method: str, result: Optimum | Stored) -> None:
         design = self._observed.design

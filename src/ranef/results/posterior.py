@@ -1,6 +1,6 @@
 """A sampled model, and the questions that it answers."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from numbers import Integral
 from typing import Any
 
@@ -18,13 +18,14 @@ from ranef.inference.means.sources import FromDraws
 from ranef.inference.means.statements import posterior_hypotheses
 from ranef.inference.rows import Groups, read_groups
 from ranef.inference.shares import icc_parts, level_variances
+from ranef.inference.subject import Subject
 from ranef.posterior.draws import Sampled
 from ranef.report.checks import check_table
 from ranef.report.document import Document
 from ranef.report.posterior import cautions, summarise
 from ranef.results.archive import Stored
 from ranef.results.means import MeanAnswers
-from ranef.results.model import generator
+from ranef.results.model import Origin, generator
 from ranef.runtime.arrays import Floats
 from ranef.runtime.files import Location
 
@@ -263,11 +264,36 @@ class Posterior(MeanAnswers):
         draws = self._sampled.draws
         self._write(path, draws.method, Stored(self.priors, draws))
 
+    def report(
+        self,
+        path: Location,
+        *,
+        title: str | None = None,
+        source: Origin = None,
+        level: float = 0.95,
+        interval: str = EQUAL_TAILED,
+    ) -> None:
+        """Write an explained report, as `Fit.report` does, with the priors and diagnostics."""
+        coefficients = partial(self.coefficients, level, interval)
+        self._report(
+            path,
+            title,
+            source,
+            coefficients,
+            self.variances(level, interval),
+            level=level,
+            interval=interval,
+        )
+
     def summary(
         self, level: float = 0.95, interval: str = EQUAL_TAILED, scale: Scale = "link"
     ) -> Document:
         """What printing the posterior shows."""
         return summarise(self._sampled, Interval(level, interval), scale)
+
+    @property
+    def _subject(self) -> Subject:
+        return Subject(self, self._sampled)
 
     def _source(self, level: float, df: str | None, interval: str | None) -> FromDraws:
         require_choice("For a posterior, df", df, [None])

@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ranef.errors import DataError, listing
-from ranef.runtime.arrays import Integers, Mask
+from ranef.runtime.arrays import Floats, Integers, Mask
 from ranef.table.factor import Factor, Kind, from_labels, spell
 
 Column = Factor | NDArray[Any]
@@ -99,6 +99,16 @@ def as_factor(column: Column) -> Factor:
         merged, levels = pd.factorize(np.array([float(f"{level:.15g}") for level in levels]))
         codes = np.append(merged, -1)[codes]
     return Factor(codes.astype(np.int32), pd.Index(levels), "number")
+
+
+def sorted_levels(column: Column) -> Factor:
+    """As labels, with just the levels in use, in the order that tables list them."""
+    factor = as_factor(column).without_unused()
+    return factor.keep(factor.order())
+
+
+def as_numbers(column: Column) -> Floats:
+    return column.values[column.codes] if isinstance(column, Factor) else np.asarray(column, float)
 
 
 def with_levels(name: str, column: Column, levels: Sequence[object]) -> Factor:

@@ -101,6 +101,13 @@ def _mark(codes: Codes, seen: Mask) -> None:
         seen[code] = True
 
 
+def examples(codes: Codes | Integers) -> Integers:
+    """A row for each code."""
+    rows = np.zeros(codes.max() + 1, np.int64)
+    rows[codes] = np.arange(codes.size)
+    return rows
+
+
 def spell(value: object) -> str:
     """A level as text, the same for 308, 308.0 and "308"."""
     if isinstance(value, float) and value.is_integer() and abs(value) < 1e16:

@@ -100,19 +100,12 @@ def simulate(
     specification, draws = sampled.specification, sampled.draws
     out = room_for(specification, count)
     chosen = np.resize(random.permutation(draws.settings.total), count)
-    roots, effects = draws.roots[..., chosen], draws.effects[:, chosen]
+    few = draws.mapped(lambda values: values[..., chosen])
     for group in () if conditional else specification.products.layout.groups:
         units = random.standard_normal((group.width, group.levels, count))
-        fresh = np.einsum("abs,bjs->ajs", roots[group.columns, group.columns], units)
-        effects[group.effects] = fresh.reshape(-1, count)
-    settings = draws.settings._replace(chains=1, draws=count, seed=int(random.integers(2**63)))
-    few = replace(
-        draws,
-        settings=settings,
-        coefficients=draws.coefficients[:, chosen],
-        roots=roots,
-        effects=effects,
-    )
+        fresh = np.einsum("abs,bjs->ajs", few.roots[group.columns, group.columns], units)
+        few.effects[group.effects] = fresh.reshape(-1, count)
+    few = replace(few, settings=few.settings._replace(seed=int(random.integers(2**63))))
     predictors = Predictors.of_fitted(Sampled(specification, few))
 
     def work(block: slice) -> None:

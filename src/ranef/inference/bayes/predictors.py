@@ -105,7 +105,8 @@ class Predictors:
         if number in self._unseen:
             labels, root = self._unseen[number][block], draws.roots[group.columns, group.columns]
             for label in set(labels[codes < 0]):
-                random, own = self._stream(number, label.encode(errors="replace")), labels == label
+                random = self._stream(number, label.encode(errors="replace"))
+                own = (labels == label) & (codes < 0)
                 units = random.standard_normal(root.shape[1:])
                 eta[own] += z[:, own].T @ (root * units).sum(1)
 

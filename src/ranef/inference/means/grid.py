@@ -14,14 +14,13 @@ import pandas as pd
 
 from ranef.design.columns import CodedTerm, Columns
 from ranef.design.design import Design
-from ranef.design.expressions import FACTOR_MAKERS
 from ranef.design.frame import Frame
 from ranef.errors import RanefError, listing, nearest
-from ranef.formula.syntax import Call, Name, Node
+from ranef.formula.syntax import Node
 from ranef.runtime.arrays import Floats, Integers
 from ranef.runtime.memory import require_memory
-from ranef.table.columns import Column, as_factor, take
-from ranef.table.factor import Factor, spell
+from ranef.table.columns import Column, as_numbers, sorted_levels, take
+from ranef.table.factor import Factor, examples, spell
 
 FEW_VALUES = 12
 MAX_CELLS = 10_000
@@ -84,12 +83,6 @@ class Grid:
             )
         return name
 
-    def is_factor(self, name: str) -> bool:
-        return any(_makes_factor(node, name) for node in self._nodes) or (
-            isinstance(column := self._design.rows.frame.columns[name], Factor)
-            and column.kind != "number"
-        )
-
     def cells(self) -> Cells:
         places = _combinations([len(self.axes[name].labels) for name in self.shown])
         labels = {
@@ -114,7 +107,7 @@ class Grid:
 
     def slopes(self, covariate: str) -> Cells:
         """The cells' derivatives, by central differences."""
-        if self.is_factor(name := self.column(covariate)) or self._cuts(name):
+        if self._design.is_factor(name := self.column(covariate), self._nodes) or self._cuts(name):
             raise RanefError(f"{name!r} is a factor, so it has no slope. Use contrasts for it.")
         axis, numbers = self.axes[name], self._numbers(name)
         reach = numbers.std() or 1
@@ -157,10 +150,7 @@ class Grid:
         return Frame(columns, np.ones(places.shape[1], bool), {})
 
     def _numbers(self, name: str) -> Floats:
-        column = self._design.rows.frame.columns[name]
-        return (
-            column.values[column.codes] if isinstance(column, Factor) else np.asarray(column, float)
-        )
+        return as_numbers(self._design.rows.frame.columns[name])
 
     def _cuts(self, name: str) -> dict[Node, Factor]:
         """Factors such as I(age > 60), if the model reads this numeric column in no other way."""
@@ -172,8 +162,8 @@ class Grid:
 
     def _axis(self, name: str, stated: Any) -> Axis:
         wanted = None if stated is None else _listed(name, stated)
-        if self.is_factor(name):
-            return self._levels(name, wanted)
+        if self._design.is_factor(name, self._nodes):
+            return _levels(self._design, name, wanted)
         if wanted is None and (cuts := self._cuts(name)):
             codes = np.array([own.codes for own in cuts.values()])
             rows = np.unique(codes, axis=1, return_index=True)[1]
@@ -189,28 +179,36 @@ class Grid:
                     f"{name!r} is a covariate with many values. Choose some with at, as in "
                     f"at={{{name!r}: [...]}}."
                 )
-        try:
-            values = np.array([self._numbers(name).mean()] if wanted is None else wanted, float)
-        except (TypeError, ValueError):
-            values = np.empty(0)
-        if not (values.size and values.ndim == 1 and np.isfinite(values).all()):
-            raise RanefError(
-                f"{name!r} is a covariate, so at must give it numbers, not {stated!r}."
-            )
-        return Axis(values, values.tolist())
+        return _covariate(name, [self._numbers(name).mean()] if wanted is None else wanted)
 
-    def _levels(self, name: str, wanted: list[Any] | None) -> Axis:
-        column = self._design.rows.frame.columns[name]
-        factor = as_factor(column).without_unused()
-        factor = factor.keep(factor.order())
-        rows = np.empty(len(factor.levels), np.int64)
-        rows[factor.codes] = np.arange(factor.codes.size)
-        labels = factor.labels if wanted is None else [spell(value) for value in wanted]
-        if unknown := [label for label in labels if label not in factor.labels]:
-            raise RanefError(
-                f"{name!r} has no level {unknown[0]!r}. It has {listing(factor.labels, 12)}."
-            )
-        return Axis(take(column, rows[factor.by_label.get_indexer(pd.Index(labels))]), labels)
+
+def stated_axis(design: Design, name: str, stated: Any) -> Axis:
+    """From the value or values that `at` gives a column."""
+    wanted = _listed(name, stated)
+    return _levels(design, name, wanted) if design.is_factor(name) else _covariate(name, wanted)
+
+
+def _covariate(name: str, wanted: list[Any]) -> Axis:
+    try:
+        values = np.array(wanted, float)
+    except (TypeError, ValueError):
+        values = np.array([np.nan])
+    if not np.isfinite(values).all():
+        raise RanefError(
+            f"{name!r} is a covariate, so at must give it numbers, not {listing(wanted)}."
+        )
+    return Axis(values, values.tolist())
+
+
+def _levels(design: Design, name: str, wanted: list[Any] | None) -> Axis:
+    factor = sorted_levels(column := design.rows.frame.columns[name])
+    labels = factor.labels if wanted is None else [spell(value) for value in wanted]
+    if unknown := [label for label in labels if label not in factor.labels]:
+        raise RanefError(
+            f"{name!r} has no level {unknown[0]!r}. It has {listing(factor.labels, 12)}."
+        )
+    rows = examples(factor.codes)[factor.by_label.get_indexer(pd.Index(labels))]
+    return Axis(take(column, rows), labels)
 
 
 def _listed(name: str, stated: Any) -> list[Any]:
@@ -226,10 +224,3 @@ def _listed(name: str, stated: Any) -> list[Any]:
 def _combinations(sizes: list[int]) -> Integers:
     """A row for each axis. The first varies fastest."""
     return np.indices(sizes[::-1]).reshape(len(sizes), math.prod(sizes))[::-1]
-
-
-def _makes_factor(node: Node, name: str) -> bool:
-    match node:
-        case Call(function=function, arguments=[Name(name=inner)]) if function in FACTOR_MAKERS:
-            return inner == name
-    return False

@@ -45,7 +45,7 @@ class Contents(NamedTuple):
 
 @dataclass(frozen=True)
 class File:
-    """The fields are those of `ranef.read`."""
+    """A file with the options of `ranef.read`, to give to a model in place of a plain path."""
 
     path: Location
     sheet: str | None = None

@@ -1,0 +1,1 @@
+"""Pictures of a fit or a posterior. Importing a module of plots imports matplotlib."""

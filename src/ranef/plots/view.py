@@ -1,0 +1,297 @@
+"""What a plot is asked to show: its columns, its groups, and the names that it gives them."""
+
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from ranef.design.design import Design, Rows
+from ranef.design.scenario import Scenario
+from ranef.errors import RanefError, RanefWarning, listing, nearest
+from ranef.families.family import Given
+from ranef.families.lifetime import Lifetime
+from ranef.families.responses import is_pair
+from ranef.families.times import time_name
+from ranef.inference.means.grid import stated_axis
+from ranef.inference.propagation import COLUMNS
+from ranef.inference.rows import Groups
+from ranef.inference.subject import Subject
+from ranef.plots.look import categories, percent, renamed
+from ranef.runtime.arrays import Codes, Floats, Integers
+from ranef.table.columns import Column, as_numbers, sorted_levels, take
+from ranef.table.factor import examples, spell
+
+POINTS, FEW_VALUES, MOST_SERIES, MOST_HELD = 41, 5, 20, 5
+
+
+class Scale(NamedTuple):
+    """A column, as an axis or as a set of series."""
+
+    name: str
+    values: Column
+    """Those to predict at."""
+    places: Floats
+    """Where they stand on an axis."""
+    labels: list[str] | None
+    """None for a continuous axis."""
+    observed: Floats
+    """Each fitted row's place, or -1 if its level is not shown."""
+
+    @property
+    def codes(self) -> Codes:
+        return self.observed.astype(np.int32)
+
+    def at(self, codes: Codes | Integers) -> Column:
+        return take(self.values, codes.astype(np.int64))
+
+    def mark(self, axes: Axes, inches: float) -> None:
+        if self.labels is not None:
+            categories(axes, self.labels, inches)
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    subject: Subject
+    level: float
+    labels: Mapping[str, str]
+
+    @property
+    def design(self) -> Design:
+        return self.subject.design
+
+    @property
+    def interval(self) -> str:
+        return f"{percent(self.level)} {'credible' if self.subject.bayesian else 'confidence'}"
+
+    def name(self, text: object) -> str:
+        return renamed(text, self.labels)
+
+    @property
+    def outcome(self) -> str:
+        """What the data points are."""
+        node, response = self.design.formula.response, self.subject.response
+        if str(node) in self.labels:
+            return self.name(node)
+        if response.times is not None:
+            return self.name(time_name(self.design))
+        if self.subject.family.name != "binomial":
+            return self.name(node)
+        if response.labels:
+            return f"P({self.name(node)} = {self.name(response.labels[1])})"
+        return f"proportion of {self.name(node.children[0])}" if is_pair(node) else self.name(node)
+
+    @property
+    def centre(self) -> str:
+        """What the lines are."""
+        return "median" if self.subject.response.times else "mean"
+
+    def predictors(self, slopes_of: int | None = None) -> list[str]:
+        """The columns of the predictors, covariates first. So are the slopes of that grouping."""
+        design = self.design
+        names = [n for node in design.formula.variables(True, design.sides) for n in node.columns()]
+        sources = () if slopes_of is None else design.groupings[slopes_of].sources
+        varying = {
+            n for bar in sources for term in bar.terms for node in term for n in node.columns()
+        }
+        return sorted(
+            dict.fromkeys(names),
+            key=lambda name: (name not in varying, not self.is_continuous(name)),
+        )
+
+    def is_continuous(self, name: str) -> bool:
+        if self.design.is_factor(name):
+            return False
+        values = as_numbers(self.design.rows.frame.columns[name])
+        return bool(((values > values.min()) & (values < values.max())).any())
+
+    def column(self, option: str, name: object) -> str:
+        formula = self.design.formula
+        known = list(
+            dict.fromkeys(
+                [*formula.predictor_columns(True, False, formula.sides), *formula.strata_columns()]
+            )
+        )
+        if not isinstance(name, str) or name not in known:
+            has = f"It has {listing(known, 20)}." if known else "It has none."
+            raise RanefError(
+                f"For {option}: the model has no predictor {name!r}.{nearest(str(name), known)} "
+                f"{has}"
+            )
+        return name
+
+    def grouping(self, name: object) -> int:
+        """By default, the first in the formula."""
+        design = self.design
+        if not (names := [own.name for own in design.groupings]):
+            raise RanefError("This plot is of groups, and the model has no group term.")
+        if name is None:
+            return next(
+                n
+                for n, own in enumerate(design.groupings)
+                if design.formula.group_terms[0] in own.sources
+            )
+        if not isinstance(name, str) or name not in names:
+            raise RanefError(f"The model has no grouping {name!r}. It has {listing(names, 12)}.")
+        return names.index(name)
+
+    def levels(self, number: int, wanted: object, most: int) -> tuple[Integers, list[str], str]:
+        """Codes and labels, with a note if these are a choice.
+
+        It runs from the lowest to the highest.
+        """
+        grouping = self.design.groupings[number]
+        order, labels = grouping.levels.listed
+        places, note = np.arange(order.size), ""
+        if wanted is not None:
+            places = chosen(f"{grouping.name!r} has no level", wanted, labels, most)
+        elif order.size > most:
+            codes = self.design.rows.codes[number]
+            ranked = np.argsort(
+                (np.bincount(codes, self.subject.fitted.eta) / np.bincount(codes))[order]
+            )
+            places = ranked[np.linspace(0, order.size - 1, most).round().astype(int)]
+            note = (
+                f"These are {most} of the {order.size:,} levels, spaced from the lowest fitted "
+                "values to the highest."
+            )
+        return order[places], [self.name(labels[place]) for place in places], note
+
+    def axis(self, name: str) -> Scale:
+        column = self.design.rows.frame.columns[name]
+        if not self.is_continuous(name):
+            return self._discrete(name, column)
+        values = as_numbers(column)
+        places = np.linspace(values.min(), values.max(), POINTS)
+        return Scale(name, places, places, None, values)
+
+    def series(self, name: object, at: Mapping[str, Any]) -> Scale:
+        """A factor's levels, or three values of a covariate with the rows nearest to each."""
+        if name is None:
+            return Scale("", np.zeros(1), np.zeros(1), [""], np.zeros(self.design.rows.length))
+        name = self.column("by", name)
+        scale = (self._chosen_levels if self.design.is_factor(name) else self._chosen_values)(
+            name, at
+        )
+        if scale.places.size > MOST_SERIES:
+            raise RanefError(
+                f"{name!r} has {scale.places.size:,} levels, and a plot can tell {MOST_SERIES} "
+                f"apart. Choose some, as in at={{{name!r}: [...]}}."
+            )
+        return scale
+
+    def held(self, scenario: Scenario, at: Mapping[str, Any], *varied: str) -> Scenario:
+        """With the values that the user gave to the columns that are not varied."""
+        stated = {
+            self.column("at", n): stated_axis(self.design, n, own)
+            for n, own in at.items()
+            if n not in varied
+        }
+        if several := [name for name, own in stated.items() if len(own.labels) > 1]:
+            raise RanefError(
+                f"at must give {several[0]!r} one value here. For several, make it by."
+            )
+        return scenario.set({name: own.values for name, own in stated.items()})
+
+    def holding(self, scenario: Scenario, *varied: str) -> str:
+        """A note of the other predictors' values in the first row."""
+        parts, formula = [], self.design.formula
+        for name in dict.fromkeys(
+            [*formula.predictor_columns(True, False, formula.sides), *formula.strata_columns()]
+        ):
+            if name not in varied:
+                first = take(scenario.columns[name], np.zeros(1, np.int64))
+                value = (
+                    self.name(sorted_levels(first).labels[0])
+                    if self.design.is_factor(name)
+                    else f"{as_numbers(first)[0]:z.5g}"
+                )
+                parts.append(f"{self.name(name)} = {value}")
+        more = ", and the rest at typical values" * (len(parts) > MOST_HELD)
+        return f"At {', '.join(parts[:MOST_HELD])}{more}." if parts else ""
+
+    def band(self, rows: Rows, groups: Groups) -> Floats:
+        """The centre and its limits, shape (3, rows)."""
+        with quietly():
+            table = self.subject.answers.predict(rows, self.centre, groups, self.level)
+        return table[list(COLUMNS)].to_numpy().T
+
+    def line(self, given: Given) -> Floats:
+        family = self.subject.family
+        with np.errstate(all="ignore"):
+            return (
+                family.quantile(np.array(0.5), given)
+                if isinstance(family, Lifetime)
+                else family.mean(given)
+            )
+
+    def require_distribution(self, instead: str) -> None:
+        if self.subject.family.free_baseline:
+            raise RanefError(
+                "A Cox model leaves the times' distribution unspecified, so it has no such plot. "
+                f"Try {instead!r}."
+            )
+
+    def _chosen_levels(self, name: str, at: Mapping[str, Any]) -> Scale:
+        scale = self._discrete(name, column := self.design.rows.frame.columns[name])
+        if name not in at:
+            return scale
+        values, labels = stated_axis(self.design, name, at[name])
+        places = np.array(
+            [labels.index(own) if own in labels else -1.0 for own in sorted_levels(column).labels],
+            float,
+        )
+        return Scale(
+            name,
+            values,
+            np.arange(float(len(labels))),
+            list(map(self.name, labels)),
+            places[scale.codes],
+        )
+
+    def _chosen_values(self, name: str, at: Mapping[str, Any]) -> Scale:
+        numbers = as_numbers(self.design.rows.frame.columns[name])
+        values = np.unique(
+            as_numbers(stated_axis(self.design, name, at[name]).values) if name in at else numbers
+        )
+        if name not in at and values.size > FEW_VALUES:
+            values = np.unique(np.quantile(numbers, [1 / 6, 1 / 2, 5 / 6], method="nearest"))
+        closest = ((values[1:] + values[:-1]) / 2).searchsorted(numbers).astype(float)
+        return Scale(
+            name, values, np.arange(float(values.size)), [f"{own:.6g}" for own in values], closest
+        )
+
+    def _discrete(self, name: str, column: Column) -> Scale:
+        factor = sorted_levels(column)
+        places = np.arange(float(len(factor.levels)))
+        return Scale(
+            name,
+            take(column, examples(factor.codes)),
+            places,
+            list(map(self.name, factor.labels)),
+            factor.codes.astype(float),
+        )
+
+
+def chosen(complaint: str, wanted: object, names: Sequence[str], most: int) -> Integers:
+    """The places of one name or several."""
+    listed = [spell(own) for own in np.array(wanted, object, ndmin=1).ravel()]
+    places = {name: place for place, name in enumerate(names)}
+    for name in listed:
+        if name not in places:
+            raise RanefError(
+                f"{complaint} {name!r}.{nearest(name, names[:2000])} It has {listing(names, 12)}."
+            )
+    if not 0 < len(listed) <= most:
+        raise RanefError(f"This plot has room for 1 to {most:,}, and {len(listed):,} were named.")
+    return np.array([places[name] for name in dict.fromkeys(listed)])
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Warnings about made-up rows would name rows that the user never saw. Gaps show as gaps."""
+    with warnings.catch_warnings(action="ignore", category=RanefWarning):
+        yield

@@ -1,0 +1,83 @@
+"""Several models in one table, a column for each."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import pandas as pd
+
+from ranef.families.names import cor_name, sd_name
+from ranef.inference.coefficients import Scale
+from ranef.inference.compare import criteria
+from ranef.inference.subject import Subject
+from ranef.likelihood.estimate import Fitted
+from ranef.report.numbers import significant, to_precision
+
+Cells = Iterator[tuple[str, str]]
+
+
+def model_table(
+    subjects: Sequence[Subject], names: Sequence[str], scale: Scale, show: str
+) -> pd.DataFrame:
+    """Each part has the rows of any model, in the order of their first appearance."""
+    parts = [
+        [dict(_coefficients(own, scale, show)) for own in subjects],
+        *([dict(part(own)) for own in subjects] for part in (_spreads, _sizes, _scores)),
+    ]
+    rows = [
+        [label, *(own.get(label, "") for own in part)]
+        for part in parts
+        for label in dict.fromkeys(label for own in part for label in own)
+    ]
+    return pd.DataFrame(rows, columns=["", *names], dtype="str")
+
+
+def _coefficients(subject: Subject, scale: Scale, show: str) -> Cells:
+    table = subject.answers.coefficients(scale=scale)[
+        ["term", "estimate", "std_error", "conf_low", "conf_high"]
+    ]
+    for term, estimate, error, low, high in table.itertuples(index=False):
+        if math.isnan(error):
+            yield term, "not finite"
+        else:
+            form = "{0} ({1})" if show == "error" else "{0} [{2}, {3}]"
+            yield (
+                term,
+                form.format(*to_precision([estimate, error, low, high], min(error, high - low))),
+            )
+
+
+def _spreads(subject: Subject) -> Cells:
+    for group, term, sd in subject.answers.variances()[["group", "term", "sd"]].itertuples(
+        index=False
+    ):
+        if term:
+            yield sd_name(group, term), significant(sd)
+    for group, term, other, value, *_ in subject.answers.correlations().itertuples(index=False):
+        yield cor_name(group, term, other), "-" if math.isnan(value) else f"{value:z.2f}"
+
+
+def _sizes(subject: Subject) -> Cells:
+    for name, value in (("sigma", subject.answers.sigma), ("shape", subject.answers.shape)):
+        if value is not None:
+            yield name, significant(value)
+    yield "rows", f"{subject.design.rows.length:,}"
+    for grouping in subject.design.groupings:
+        yield f"levels of {grouping.name}", f"{len(grouping.levels):,}"
+
+
+def _scores(subject: Subject) -> Cells:
+    yield "outcome", str(subject.design.formula.response)
+    yield (
+        "family",
+        subject.family.name
+        + f", {subject.family.link.name}" * (subject.family.link.name != subject.family.links[0]),
+    )
+    if isinstance(result := subject.result, Fitted):
+        yield "method", result.estimate.method
+        yield from zip(
+            ("log-likelihood", "AIC", "BIC"),
+            (f"{own:.1f}" for own in criteria(result)),
+            strict=True,
+        )
+    else:
+        yield "method", "prior" if subject.prior_only else "Bayes"

@@ -1,0 +1,170 @@
+"""The tests and estimates of the fixed effects."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+
+from ranef.inference.anova import anova_table
+from ranef.inference.bayes.summaries import Interval
+from ranef.inference.coefficients import Scale, scale_name
+from ranef.likelihood.estimate import Fitted
+from ranef.report.blocks import Block, Heading, Table
+from ranef.report.description import baselines
+from ranef.report.document import Grid
+from ranef.report.numbers import significant
+from ranef.report.parts.context import (
+    ALPHA,
+    MOST_SENTENCES,
+    Context,
+    joined,
+    p_is,
+    paragraph,
+    points,
+    spelled,
+    unsettled,
+)
+from ranef.report.parts.reading import is_curved, readings
+from ranef.report.posterior import parameter_grid
+from ranef.report.summary import anova_section, coefficient_grid, survival_lines
+
+
+def tests(context: Context) -> Iterator[Block]:
+    if not isinstance(fitted := context.subject.result, Fitted):
+        return
+    kind, linear = context.choices["anova"], fitted.family.linear
+    if (table := anova_table(fitted, kind, context.choices["df"])).empty:
+        return
+    section = anova_section(table, kind, linear)
+    assert section.grid is not None
+    yield Heading("Tests of the fixed effects")
+    yield Table(
+        section.title,
+        section.grid,
+        [
+            *section.lines,
+            *(f"Overall {line}." for line in survival_lines(fitted) if " test: " in line),
+        ],
+    )
+    found: dict[bool, list[str]] = {True: [], False: []}
+    for term, count, df, statistic, p in table.dropna(subset="p_value").itertuples(index=False):
+        name = (
+            f"F({count}, {df:.1f})"
+            if linear
+            else f"\N{GREEK SMALL LETTER CHI}\N{SUPERSCRIPT TWO}({count})"
+        )
+        found[p < ALPHA].append(f"{term} ({name} = {significant(statistic)}, {p_is(p)})")
+    nested = (
+        "averaged equally over the other factors, and with the other covariates at 0"
+        if kind == 3
+        else "without that interaction"
+    )
+    yield from paragraph(
+        f"At the 5% level, there is evidence that {context.topic} is related to "
+        f"{joined(found[True])}." * bool(found[True]),
+        f"The data do not settle whether {'it' if found[True] else context.topic} is related to "
+        f"{joined(found[False])}. A large p-value does not show an absence: the intervals below "
+        "say what sizes remain plausible." * bool(found[False]),
+        f"A term that is part of an interaction is tested {nested}."
+        * any(len(own.parts) > 1 for own in fitted.design.fixed.terms),
+    )
+
+
+def estimates(context: Context) -> Iterator[Block]:
+    subject, family = context.subject, context.subject.family
+    if (plain := context.coefficients("link")).empty:
+        return
+    yield Heading("Estimates")
+    notes = (
+        [f"Baseline levels: {', '.join(found)}."] if (found := baselines(subject.design)) else []
+    )
+    yield Table(
+        "Coefficients" + f", on the {family.link.name} scale" * (family.link.name != "identity"),
+        _grid(context, plain),
+        notes,
+    )
+    columns = [name for name in subject.design.fixed.names if name != "Intercept"]
+    scales: list[Scale] = ["ratio"] if family.ratio_name else []
+    scales += (
+        ["hazard_ratio"]
+        if family.proportional and not (family.free_baseline or subject.design.sides)
+        else []
+    )
+    tables = [own[own["term"].isin(columns)] for own in map(context.coefficients, scales)]
+    for scale, table in zip(scales, tables, strict=True):
+        if len(table):
+            yield Table(
+                f"Coefficients, as {scale_name(subject.model, scale)}", _ratio_grid(context, table)
+            )
+    yield from points(*_sentences(context, plain, tables[0] if tables else plain))
+    yield from paragraph(*_reminders(context, plain[plain["term"].isin(columns)], bool(tables)))
+    if plain["term"].isin(columns).sum() > 1:
+        yield from context.figure("coefficients", scale=scales[0] if scales else "link")
+
+
+def _grid(context: Context, table: pd.DataFrame) -> Grid:
+    if not context.subject.bayesian:
+        return coefficient_grid(table, context.subject.family.linear)
+    table = table.rename(columns={"term": "name", "estimate": "mean", "std_error": "sd"})
+    return parameter_grid(table, "term", Interval(context.level, context.choices["interval"]))
+
+
+def _ratio_grid(context: Context, table: pd.DataFrame) -> Grid:
+    rows = [
+        [term, *(["-"] * 3 if math.isnan(numbers[1]) else spelled(*numbers))]
+        for term, *numbers in table[["term", "estimate", "conf_low", "conf_high"]].itertuples(
+            index=False
+        )
+    ]
+    return Grid(["term", "ratio", f"{100 * context.level:g}% from", "to"], rows, 1)
+
+
+def _sentences(context: Context, plain: pd.DataFrame, shown: pd.DataFrame) -> Iterator[str]:
+    design, family = context.subject.design, context.subject.family
+    by_name: list[dict[str, Any]] = [
+        {str(row.term): row for row in own.itertuples(index=False)} for own in (plain, shown)
+    ]
+    if set(design.fixed.names[family.ordered or family.free_baseline :]) - set(by_name[0]):
+        yield (
+            "Some columns were dropped as combinations of others, so a coefficient may not mean "
+            "what its name suggests. Read the means and contrasts instead."
+        )
+        return
+    sentences = list(filter(None, readings(context, by_name[0], by_name[0] | by_name[1])))
+    yield from sentences[:MOST_SENTENCES]
+    yield "The other rows are read in the same way." * (len(sentences) > MOST_SENTENCES)
+    if curved := [term.name for term in design.fixed.terms if is_curved(context, term)]:
+        yield (
+            f"The coefficients of {joined(curved)} act together, so none has a meaning alone. The "
+            "plots show their shape."
+        )
+
+
+def _reminders(context: Context, slopes: pd.DataFrame, ratios: bool) -> Iterator[str]:
+    design, family = context.subject.design, context.subject.family
+    curved = {
+        name for term in design.fixed.terms if is_curved(context, term) for name in term.names
+    }
+    open_ended = slopes[
+        (slopes["conf_low"] <= 0) & (slopes["conf_high"] >= 0) & ~slopes["term"].isin(curved)
+    ]
+    yield unsettled(open_ended["term"].tolist(), int(ratios))
+    if len({part.variable for term in design.fixed.terms for part in term.parts}) > 1:
+        yield "Each comparison holds the other predictors fixed."
+    if design.groupings and len(slopes) and family.link.name != "identity":
+        yield (
+            "These comparisons are within a group. Across the whole population they may be weaker."
+        )
+    if family.ordered:
+        yield (
+            "A threshold such as a|b is the value of the linear predictor at which a row is as "
+            "likely to be above a as not." * (family.link.name != "cloglog")
+        )
+    for side in design.sides:
+        target = (
+            "the logit of the chance of an extra zero"
+            if side == "zero_inflation"
+            else f"the logarithm of {family.scale_name}"
+        )
+        yield f"The rows marked {side} add to {target}."

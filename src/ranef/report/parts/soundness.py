@@ -1,0 +1,86 @@
+"""Whether the assumptions hold, and for a posterior its priors and convergence."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ranef.posterior.draws import MAX_RHAT, MIN_ESS, Sampled
+from ranef.report.blocks import Block, Heading, Table
+from ranef.report.document import Grid
+from ranef.report.parts.context import Context, attempt, joined, paragraph
+from ranef.report.posterior import prior_section, run_lines
+
+
+def checks(context: Context) -> Iterator[Block]:
+    yield Heading("Checks")
+    yield from attempt("The table of checks", _check_table(context))
+    yield from context.figure("residuals")
+    yield from context.figure("qq")
+    if not context.subject.family.free_baseline:
+        yield from context.figure("predictive_check")
+
+
+def _check_table(context: Context) -> Iterator[Block]:
+    if (table := context.subject.answers.check()).empty:
+        return
+    rows = [
+        [name, "ok" if ok else "look", advice]
+        for name, ok, advice in table[["check", "ok", "advice"]].itertuples(index=False)
+    ]
+    yield Table("Checks of the assumptions", Grid(["check", "result", "finding"], rows, 3))
+    failed = table.loc[~table["ok"], "check"].tolist()
+    yield from paragraph(
+        f"Look into {joined(failed)} before relying on these results."
+        if failed
+        else f"None of these {len(table)} checks found a departure that is both clear and large.",
+        "A check that passes does not prove its assumption, least of all with few rows or groups.",
+    )
+
+
+def priors(context: Context) -> Iterator[Block]:
+    if not isinstance(sampled := context.subject.result, Sampled):
+        return
+    section = prior_section(sampled.specification.priors.named)
+    assert section.grid is not None
+    yield Heading("Priors")
+    yield Table("Every prior in force", section.grid, section.lines)
+    yield from paragraph(
+        "A prior says which values were thought plausible before the data were seen. The fewer the "
+        "rows and groups, the more it shapes the result. The plot shows what data these priors "
+        "allow."
+    )
+    yield from context.figure("prior_check")
+
+
+def convergence(context: Context) -> Iterator[Block]:
+    if not isinstance(sampled := context.subject.result, Sampled):
+        return
+    names, (rhat, bulk, tail, _) = list(sampled.population), sampled.diagnostics
+    worst = {
+        "largest R-hat": (rhat, int(rhat.argmax()), 3),
+        "smallest bulk ESS": (bulk, int(bulk.argmin()), 0),
+        "smallest tail ESS": (tail, int(tail.argmin()), 0),
+    }
+    rows = [
+        [name, names[place], "-" if np.isnan(own[place]) else f"{own[place]:,.{digits}f}"]
+        for name, (own, place, digits) in worst.items()
+    ]
+    yield Heading("Convergence")
+    yield Table(
+        "Diagnostics of the sampler",
+        Grid(
+            ["measure", "parameter", "value"],
+            [*rows, ["divergences", "", f"{sampled.draws.divergences:,}"]],
+            2,
+        ),
+        list(run_lines(sampled)),
+    )
+    yield from paragraph(
+        f"R-hat compares the chains, and should be at most {MAX_RHAT}. An effective sample size "
+        f"(ESS) is how many independent draws these are worth, and should be at least {MIN_ESS}. "
+        "There should be no divergences.",
+        "This run meets all three."
+        if sampled.converged
+        else "This run falls short, so do not rely on its numbers: see the notes at the top.",
+    )
+    yield from context.figure("trace")

@@ -1,0 +1,167 @@
+"""How much the groups differ, and how much of the variation the model accounts for."""
+
+import math
+from collections.abc import Iterator
+
+from ranef.inference.bayes.summaries import Interval
+from ranef.inference.bayes.tables import parameter_table
+from ranef.inference.compare import criteria
+from ranef.likelihood.estimate import Fitted
+from ranef.report.blocks import Block, Heading, Table
+from ranef.report.document import Grid
+from ranef.report.numbers import significant, to_precision
+from ranef.report.parts.context import MOST_SENTENCES, Context, attempt, paragraph, points
+from ranef.report.posterior import parameter_grid
+from ranef.report.summary import spread_lines, survival_lines, variance_grid
+
+MOST_GROUPINGS, STRONG = 3, 0.3
+
+
+def variation(context: Context) -> Iterator[Block]:
+    result, design = context.subject.result, context.subject.design
+    yield Heading("Variation")
+    if isinstance(result, Fitted):
+        grid, lines = (
+            variance_grid(result, context.variances),
+            [
+                f"{own[0].upper()}{own[1:].rstrip('.')}."
+                for own in spread_lines(result)
+                if not own.startswith("shape")
+            ],
+        )
+    else:
+        interval = Interval(context.level, context.choices["interval"])
+        others = parameter_table(result, False, interval).iloc[
+            sum(map(len, result.terms.values())) :
+        ]
+        grid, lines = parameter_grid(others, "parameter", interval) if len(others) else None, []
+    if grid:
+        yield Table("Variance components", grid)
+    yield from points(
+        *list(_spreads(context))[:MOST_SENTENCES],
+        *list(_correlations(context))[:3],
+        *lines,
+        _shape(context),
+    )
+    yield from attempt("The table of shares", _shares(context))
+    if not design.groupings:
+        return
+    for grouping in design.groupings[:MOST_GROUPINGS]:
+        yield from context.figure("effects", group=grouping.name)
+    if not context.subject.family.free_baseline and design.formula.variables(True, ()):
+        yield from context.figure("curves")
+        yield from context.figure("groups")
+
+
+def _spreads(context: Context) -> Iterator[str]:
+    link = context.subject.family.link.name
+    scale = f" on the {link} scale" * (link != "identity")
+    fixed = context.coefficients("link").set_index("term")["estimate"]
+    terms = [term.variables for term in context.subject.design.fixed.terms]
+    alone = all(len(own) <= 1 for own in terms)
+    for group, term, sd in context.variances[["group", "term", "sd"]].itertuples(index=False):
+        if not term:
+            yield (
+                f"The residual's {'scale' if context.subject.family.name == 'student' else 'sd'}, "
+                f"the scatter of rows about their fitted values, is {_rough(sd)}."
+            )
+        elif sd == 0:
+            yield (
+                f"The sd of {term} between levels of {group} is estimated as 0. The data cannot "
+                "tell it from zero, which does not show that it is."
+            )
+        elif (
+            term != "Intercept"
+            and term in fixed
+            and alone
+            and "Intercept" in context.subject.design.fixed.names
+        ):
+            low, high = to_precision([fixed[term] - 1.96 * sd, fixed[term] + 1.96 * sd], sd, 2)
+            yield (
+                f"The effect of {term} varies between levels of {group} with an sd of "
+                f"{_rough(sd)}{scale}: in about 95% of them it lies between {low} and {high}."
+            )
+        else:
+            what = "intercept" if term == "Intercept" else f"effect of {term}"
+            yield (
+                f"The {what} varies between levels of {group} with an sd of "
+                f"{_rough(sd)}{scale}: about 95% of them lie within {_rough(1.96 * sd)} "
+                "of the typical one."
+            )
+
+
+def _shape(context: Context) -> str:
+    subject, shape = context.subject, context.subject.answers.shape
+    if shape is None or not math.isfinite(shape):
+        return ""
+    opening = (
+        "The shape is "
+        f"{significant(shape)}{' at the baseline' * ('dispersion' in subject.design.sides)}"
+    )
+    if subject.family.proportional:
+        return (
+            f"{opening}: the estimated hazard {'rises' if shape > 1 else 'falls'} with time, "
+            "where 1 would keep it constant."
+        )
+    return f"{opening}. The larger it is, the less the rows scatter about their fitted values."
+
+
+def _correlations(context: Context) -> Iterator[str]:
+    groups = [own.name for own in context.subject.design.groupings]
+    for group, term, other, value, *_ in context.subject.answers.correlations().itertuples(
+        index=False
+    ):
+        if group in groups and not math.isnan(value):
+            trend = (
+                f", so a level that is high on one tends to be {'high' if value > 0 else 'low'} "
+                "on the other" * (abs(value) >= STRONG)
+            )
+            yield (
+                f"Between levels of {group}, {term} and {other} have an estimated correlation of "
+                f"{value:z.2f}{trend}."
+            )
+
+
+def _shares(context: Context) -> Iterator[Block]:
+    subject, mixed = context.subject, bool(context.subject.design.groupings)
+    r2, square = subject.answers.r2(), "R\N{SUPERSCRIPT TWO}"
+    marginal, conditional, icc = (
+        r2["marginal"],
+        r2["conditional"],
+        subject.answers.icc() if mixed else math.nan,
+    )
+    found = (
+        {"ICC": icc, f"marginal {square}": marginal, f"conditional {square}": conditional}
+        if mixed
+        else {square: marginal}
+    )
+    rows = [[name, f"{value:.3f}"] for name, value in found.items() if math.isfinite(value)]
+    if isinstance(result := subject.result, Fitted):
+        rows += [line.split() for line in survival_lines(result) if line.startswith("concordance")]
+        rows += [
+            [name, f"{value:.2f}"]
+            for name, value in zip(("log-likelihood", "AIC", "BIC"), criteria(result), strict=True)
+        ]
+    yield Table(
+        "Shares of the variance" + ", and fit" * (not subject.bayesian),
+        Grid(["measure", "value"], rows, 1),
+    )
+    yield from paragraph(
+        f"Of the variance that the fixed effects leave, {icc:.0%} lies between groups (the ICC)."
+        * math.isfinite(icc),
+        f"The fixed effects account for {marginal:.0%} of all the "
+        f"variance{f', and with the group effects {conditional:.0%}' * mixed}."
+        * math.isfinite(marginal),
+        f"These shares are on the {subject.family.link.name} scale, not the outcome's own."
+        * (subject.family.link.name != "identity"),
+        *(
+            f"The model puts {float(row[1]):.0%} of comparable pairs of events in the right "
+            "order, where chance gives 50%."
+            for row in rows
+            if row[0] == "concordance"
+        ),
+    )
+
+
+def _rough(value: float) -> str:
+    return to_precision([value], value)[0]
