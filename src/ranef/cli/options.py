@@ -157,5 +157,5 @@ def refuse_overwriting(target: Path | None, *inputs: str | Path) -> None:
         with suppress(OSError):
             if local_path(source).resolve() == path or local_path(source).samefile(path):
                 raise ranef.RanefError(
-                    f"{str(target)!r} is in use by this command. Write to another file."
+                    f"{str(target)!r} is an input or another output. Write to another file."
                 )

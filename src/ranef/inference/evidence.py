@@ -1,6 +1,7 @@
 """What the checks of a model's assumptions look at, from a fit or a posterior."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +28,8 @@ from ranef.runtime.arrays import Floats, Mask
 from ranef.runtime.progress import Progress
 
 SIMULATIONS = 200
+MOST_PAIRS, FEWEST_DRAWS = 10**8, 250
+"""Of a row and a draw. With more, the draws are thinned."""
 MOST_ROWS = 300_000
 """That the refits for one grouping may have together, beyond the first three."""
 
@@ -99,7 +102,16 @@ def from_fit(fitted: Fitted) -> Evidence:
 
 def from_draws(sampled: Sampled) -> Evidence:
     _, family, response, *_ = specification = sampled.specification
-    predictors = Predictors.of_fitted(sampled)
+    step = min(
+        response.values.size * sampled.draws.settings.total // MOST_PAIRS,
+        sampled.draws.settings.total // FEWEST_DRAWS,
+    )
+    few = (
+        replace(sampled, draws=sampled.draws.mapped(lambda own: own[..., ::step].copy()))
+        if step > 1
+        else sampled
+    )
+    predictors = Predictors.of_fitted(few)
     pointwise = Pointwise(family, response)
     random = np.random.default_rng(0)
     eta, scores, squares, spread = out = np.zeros((4, response.values.size))
@@ -143,7 +155,7 @@ def from_draws(sampled: Sampled) -> Evidence:
     return Evidence(
         specification,
         eta,
-        None if response.labels else checks.residuals(sampled, "quantile", random),
+        None if response.labels else checks.residuals(few, "quantile", random),
         standard_effects(sampled),
         _influence(specification, beta.mean(1), root / root.shape[1] ** 0.5, scores, without, 3),
         excess,

@@ -41,7 +41,8 @@ def densities(
     picture = Picture.of(
         0.9 + len(draws) * (0.42 if len(draws) < 10 else 0.27),
         f"The predictive distribution of {what}, by {name}",
-        f"Bars hold the middle {percent(view.level)}, and dots are medians.",
+        f"Bars hold the middle {percent(view.level)}, and dots are medians. Each shape is scaled "
+        "to its own height.",
         view.holding(typical),
         choice,
     )
@@ -66,13 +67,13 @@ def densities(
         (values, (own == values[:, None]).mean(1)) if bars else smoothing.density(own, ends)
         for own in draws
     ]
-    tallest = max(heights.max() for _, heights in shapes)
+
     for place, (spots, heights) in enumerate(shapes):
         colour = RED if place == shown.size else BLUE
         if bars:
             axes.bar(
                 spots,
-                -0.85 * heights / tallest,
+                -0.85 * heights / heights.max(),
                 0.8 * np.diff(spots).min(initial=1),
                 place,
                 color=colour,
@@ -80,7 +81,7 @@ def densities(
             )
         else:
             axes.fill_between(
-                spots, place, place - 0.95 * heights / tallest, color=colour, alpha=0.4, lw=0
+                spots, place, place - 0.9 * heights / heights.max(), color=colour, alpha=0.4, lw=0
             )
     axes.hlines(range(len(draws)), *limits, color=INK, lw=1.0)
     axes.scatter(np.median(draws, 1), range(len(draws)), 10, INK, zorder=3)

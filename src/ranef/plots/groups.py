@@ -37,7 +37,9 @@ from ranef.plots.look import (
     swatch,
 )
 from ranef.plots.view import Scale, View
-from ranef.runtime.arrays import Floats
+from ranef.runtime.arrays import Floats, Integers
+from ranef.table.columns import Column
+from ranef.table.factor import Factor, examples
 
 PANELS, MOST_PANELS, MOST_LINES = 30, 120, 1_000
 
@@ -174,7 +176,17 @@ def pooling(
     axis, none = scales(view, number, x, None, {})
     shown, labels, choice = view.levels(number, levels, MOST_LINES)
     lines = Lines.of(view, number, shown, axis, none)
-    rows, found = lines.scenario.rows([number]), []
+    typical, within = (
+        Scenario.typical(view.design),
+        examples(fitted.codes[number])[fitted.codes[number]],
+    )
+    varying = [
+        name
+        for name in view.predictors()
+        if name != axis.name and not _is_constant(fitted.frame.columns[name], within)
+    ]
+    scenario = lines.scenario.set({name: typical.columns[name] for name in varying})
+    rows, found = scenario.rows([number]), []
     for own in (None, number):
         start, new = (
             replace(r, codes=[]) if own is None else replace(r, typical=rows.typical)
@@ -183,7 +195,7 @@ def pooling(
         change = unpenalised(subject.model, subject.given(start, subject.response.sizes), own)
         given = subject.given(new)
         found.append(view.line(given._replace(eta=given.eta + change.at(new))))
-    found.append(view.line(subject.given(lines.scenario.rows(lines.within))))
+    found.append(view.line(subject.given(scenario.rows(lines.within))))
     values = np.array(found).reshape(3, shown.size, -1)[:, np.argsort(lines.groups)]
 
     name, lost = (
@@ -196,6 +208,7 @@ def pooling(
         "Complete pooling ignores the groups, and no pooling gives each its own coefficients. "
         "Both are fitted by maximum likelihood. Partial pooling is this model.",
         f"{counted(lost, 'level')} cannot be fitted without pooling." * bool(lost),
+        view.holding(typical, *{*view.predictors()} - {*varying}),
         choice,
     )
     few = shown.size <= len(COLOURS) and bool(axis.name)
@@ -217,6 +230,12 @@ def pooling(
             [(swatch(color=c), label) for c, label in zip(COLOURS, labels, strict=False)], name
         )
     return picture
+
+
+def _is_constant(column: Column, within: Integers) -> bool:
+    """`within` gives each row one row of its group."""
+    values = column.codes if isinstance(column, Factor) else column
+    return np.array_equal(values, values[within])
 
 
 def _frame(axes: Axes, view: View, lines: Floats) -> None:

@@ -37,6 +37,10 @@ from ranef.runtime.arrays import Codes, Floats
 MOST_STEPS, MOST_MARKS, MOST_BANDS, POINTS = 1_000, 200, 4, 80
 
 
+MOST_COX_ROWS = 200_000
+"""Beyond this, a Cox model to compare with takes seconds, and is fitted only on request."""
+
+
 class Steps(NamedTuple):
     """One group's Kaplan-Meier curve, from time 0 to its longest follow-up."""
 
@@ -56,9 +60,12 @@ class Steps(NamedTuple):
         for code, first, stop, last in zip(
             present, sets.openings, sets.openings[1:], times.longest(strata), strict=False
         ):
-            slots = np.unique(
-                np.linspace(first, stop - 1, min(stop - first, MOST_STEPS)).round().astype(int)
-            )
+            slots = np.arange(first, stop)
+            if slots.size > MOST_STEPS:  # evenly by events, and by time
+                later = sets.times[slots].searchsorted(
+                    np.linspace(0, last, MOST_STEPS // 2), "right"
+                )
+                slots = np.union1d(slots[:: 2 * slots.size // MOST_STEPS], slots[later - 1])
             if code >= 0:
                 yield cls(
                     int(code),
@@ -113,7 +120,7 @@ def kaplan_meier(
 
 
 def survival(
-    view: View, by: str | None = None, at: Mapping[str, Any] = {}, cox: bool = True
+    view: View, by: str | None = None, at: Mapping[str, Any] = {}, cox: bool | None = None
 ) -> Picture:
     subject, design = view.subject, view.design
     if (times := subject.response.times) is None:
@@ -121,7 +128,8 @@ def survival(
             f"The {subject.family.name} family has no survival curve. That needs a response such "
             "as Surv(time, event)."
         )
-    require_choice("cox", cox, [True, False])
+    require_choice("cox", cox, [True, False, None])
+    cox = design.rows.length <= MOST_COX_ROWS if cox is None else cox
     others, labels, scenario = cases(view, by, at)
     rows = scenario.rows()
     plain, stepped = bool((times.exact | times.censored).all()), subject.family.free_baseline

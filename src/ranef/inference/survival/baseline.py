@@ -16,7 +16,6 @@ from scipy.linalg import solve_triangular
 
 from ranef.algebra.blas import T
 from ranef.algebra.levelwise import transform
-from ranef.algebra.risksets import risk_sums
 from ranef.algebra.rowwise import Incidence, add_effects, quadratic_forms, weighted_totals
 from ranef.algebra.system import solve
 from ranef.design.design import Rows
@@ -28,7 +27,7 @@ from ranef.inference.predictor import linear_predictor
 from ranef.inference.propagation import Chunk
 from ranef.likelihood.cox.partial import Cohort, Partial
 from ranef.likelihood.estimate import Fitted
-from ranef.runtime.arrays import Floats, Integers
+from ranef.runtime.arrays import Codes, Floats, Integers
 from ranef.runtime.memory import require_memory
 
 BLOCK_NUMBERS = 2**20
@@ -82,6 +81,7 @@ class Curves:
         self._partial = fitted_partial(fitted, _frailty_variances(fitted) / 2)
         self._sets, efron = self._partial.cohort.sets, self._partial.efron
         self._integral, self._noise = self._running(efron.hazard), self._running(efron.alpha)
+        self._latest: tuple[Integers, Floats] = np.empty(0, np.int64), np.empty((0, 0))
 
     def table(self) -> pd.DataFrame:
         """The baseline, where eta is zero."""
@@ -134,7 +134,7 @@ class Curves:
             for own, horizon in zip(out.transpose(1, 0, 2), horizons, strict=True):
                 widths = np.diff(np.minimum(times, horizon), append=horizon)[:, None] / horizon
                 share, slopes = 1 - (widths * (1 - curve)).sum(0), widths * (up - down) / 2e-4
-                errors = slopes.sum(0) * block.errors - self._means[:, slots] @ slopes
+                errors = slopes.sum(0) * block.errors - self._means(block, slots) @ slopes
                 later = np.cumsum((slopes / self._integral[slots, None])[::-1], 0)[::-1]
                 variance = np.square(errors).sum(0) + self._partial.efron.alpha[slots] @ later**2
                 error = np.sqrt(variance + slopes.sum(0) ** 2 * block.fresh)
@@ -145,7 +145,7 @@ class Curves:
 
     def _band(self, block: _Block, slots: Integers) -> Floats:
         """The cumulative hazard and its limits."""
-        means, integral = self._means[:, slots], self._integral[slots, None]
+        means, integral = self._means(block, slots), self._integral[slots, None]
         variance = np.square(means).sum(0)[:, None] - 2 * means.T @ block.errors
         variance += (
             np.square(block.errors).sum(0) + block.fresh + self._noise[slots, None] / integral**2
@@ -213,31 +213,73 @@ class Curves:
         return self._fitted.design.fixed_matrix(self._fitted.design.rows, slice(0, 1))
 
     @cached_property
-    def _means(self) -> Floats:
-        """For each slot, minus the error of log(H0): that of the mean row at risk so far."""
-        (design, _, _, estimate), (sets, *_) = self._fitted, self._partial.cohort
-        layout = estimate.layout
-        rows = design.rows
-        risks = self._partial.risks
-        efron = self._partial.efron
-        purpose = f"curves over {sets.times.size:,} event times"
+    def _by_stop(self) -> tuple[Integers, Integers]:
+        """The fitted rows in order of their last slot, and those slots."""
+        order = np.argsort(self._sets.stops, kind="stable")
+        return order, self._sets.stops[order].astype(np.int64)
+
+    def _means(self, block: _Block, slots: Integers) -> Floats:
+        """At these slots, minus the error of log(H0): that of the mean row at risk so far."""
+        if not slots.size:
+            return np.empty((len(block.errors), 0))
+        wanted, places = np.unique(slots, return_inverse=True)
+        if not np.array_equal(wanted, self._latest[0]):
+            sums = self._sums(
+                slice(*self._by_stop[1].searchsorted(block.slots[[0, -1]] + [0, 1])), wanted
+            )
+            self._latest = wanted, self._whitened(*sums) / (self._integral[wanted] + 1e-300)
+        return self._latest[1][:, places]
+
+    def _sums(self, stratum: slice, slots: Integers) -> tuple[Floats, Floats]:
+        """For fixed and group columns: alpha over the rows at risk, less beta over the events.
+
+        With A the running sum of alpha, a row adds A(min(stop, s)) - A(min(start, s)) by slot s. So
+        the rows need only be binned between the slots that are asked for.
+        """
+        (design, _, _, estimate), rows, layout = (
+            self._fitted,
+            self._by_stop[0][stratum],
+            self._fitted.estimate.layout,
+        )
+        size, width = design.fixed.width + estimate.layout.size, slots.size + 1
         require_memory(
-            6.0 * (layout.size + design.fixed.width) * sets.times.size, purpose, "Round the times."
+            6.0 * size * width, f"curves over {slots.size:,} event times", "Round the times."
         )
-        everyone = slice(0, rows.length)
-        fixed = risk_sums(sets, risks, design.fixed_matrix(rows, everyone) - self._centre)
-        groups = np.zeros((2, layout.size, sets.times.size))
-        z = risks * design.group_matrix(rows, everyone)
-        for group, codes in zip(layout.groups, rows.codes, strict=True):
-            effects, values = group.effects_of(codes), z[group.columns]
-            np.add.at(groups[0], (effects, sets.stops), values)
-            np.add.at(groups[0], (effects, sets.starts), -values)
-            np.add.at(groups[1], (effects, sets.stops), values * sets.events)
-        groups[0] -= self._running(groups[0])  # a stratum's changes add up to zero
-        x, z = (
-            self._running(efron.alpha * own[0] - efron.beta * own[1]) for own in (fixed, groups)
+        starts, stops, risks = (
+            self._sets.starts[rows],
+            self._sets.stops[rows],
+            self._partial.risks[rows],
         )
-        return self._whitened(x, z) / (self._integral + 1e-300)
+        spared = self._partial.efron.beta[stops] * self._sets.events[rows]
+        ends = [(slots.searchsorted(stops), self._noise[stops] - spared, 1.0)]
+        ends += [(slots.searchsorted(starts), self._noise[starts], -1.0)] * self._sets.delayed
+
+        def total(values: Floats, codes: Codes | int, count: int) -> Floats:
+            passed, waiting = np.zeros((2, count, width))
+            for bins, reached, sign in ends:
+                keys, weights = np.int64(width) * codes + bins, sign * risks * values
+                passed += np.bincount(keys, weights * reached, passed.size).reshape(count, width)
+                waiting += np.bincount(keys, weights, passed.size).reshape(count, width)
+            return np.asarray(
+                passed[:, :-1].cumsum(1) + self._noise[slots] * waiting[:, :0:-1].cumsum(1)[:, ::-1]
+            )
+
+        x, z = (own[:, rows] for own in self._columns)
+        groups = [
+            total(values, codes[rows], group.levels)
+            for group, codes in zip(layout.groups, design.rows.codes, strict=True)
+            for values in z[group.columns]
+        ]
+        return np.vstack([total(own, 0, 1) for own in x]), np.vstack(
+            [np.empty((0, slots.size)), *groups]
+        )
+
+    @cached_property
+    def _columns(self) -> tuple[Floats, Floats]:
+        design, everyone = self._fitted.design, slice(0, self._sets.stops.size)
+        return design.fixed_matrix(design.rows, everyone) - self._centre, design.group_matrix(
+            design.rows, everyone
+        )
 
 
 def _surviving(log_hazards: Floats, between: Floats | None) -> Floats:
