@@ -39,7 +39,7 @@ CASES = [
     ("Reaction ~ C(Subject) + (1 | Subject)", None, "already account for every difference"),
     ("Reaction ~ Days + (k | Subject)", lambda d: d.assign(k=2), "'k' cannot vary by 'Subject'"),
     ("Reaction ~ f", lambda d: d.assign(f="a"), "'f' is 'a' in every row"),
-    (USUAL, lambda d: d.assign(Days=pd.to_datetime(d["Days"], unit="D")), "'Days' holds dates"),
+    (USUAL, lambda d: d.assign(Days=pd.to_datetime(d["Days"], unit="h").dt.time), "times of day"),
     (USUAL, lambda d: d.assign(Days=d["Days"] * 1e200), "'Days', or their weights, are too large"),
     (USUAL, lambda d: d.assign(Days=[[1]] * 180), "'Days' has lists"),
     (USUAL, lambda d: pd.concat([d, d["Days"]], axis=1), "several columns named 'Days'"),

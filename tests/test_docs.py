@@ -3,6 +3,7 @@
 import ast
 import doctest
 import re
+import runpy
 import shlex
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import pytest
 from typer.testing import CliRunner
 
 from ranef.cli import app
+from ranef.plots.kinds import KINDS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -66,3 +68,13 @@ def test_imports_point_the_way_that_the_architecture_page_says():
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             if isinstance(node, ast.ImportFrom) and node.module.startswith("ranef."):
                 assert rank[node.module.split(".")[1]] <= rank.get(own, len(rows)), path
+
+
+def test_the_gallery_draws_every_picture_and_every_kind(tmp_path, monkeypatch):
+    monkeypatch.setattr("sys.argv", ["gallery.py", str(tmp_path)])
+    runpy.run_path(str(ROOT / "docs" / "gallery.py"), run_name="__main__")
+    shown = re.findall(
+        r"\(pictures/(\w+)", (ROOT / "docs" / "plots.md").read_text(encoding="utf-8")
+    )
+    for folder in (tmp_path, ROOT / "docs" / "pictures"):
+        assert {path.stem for path in folder.iterdir()} == set(shown) >= set(KINDS)

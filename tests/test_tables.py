@@ -150,11 +150,7 @@ def test_labels_match_across_the_spellings_of_files(sleep, tmp_path):
         assert fit.predict(source)["estimate"].tolist() == pytest.approx(fit.predict()["estimate"])
 
 
-def test_durations_dates_as_text_and_repeated_headers_are_refused(sleep, tmp_path):
-    waited = pd.to_timedelta(sleep["Days"], unit="D")
-    for when in (waited, (pd.Timestamp("2024-01-01") + waited).astype(str)):
-        with pytest.raises(ranef.RanefError, match="dates or durations"):
-            ranef.fit("Reaction ~ when", sleep.assign(when=when))
+def test_repeated_headers_are_refused(tmp_path):
     (path := tmp_path / "twice.csv").write_text("y,x,x\n1,2,3\n2,3,5\n4,1,1\n")
     with pytest.raises(ranef.RanefError, match="several columns named 'x'"):
         ranef.fit("y ~ x", path)

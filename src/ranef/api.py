@@ -273,16 +273,20 @@ def read(
     encoding: str | None = None,
     missing: Sequence[object] | None = None,
     stack: Mapping[str, str] | None = None,
+    dates: str | None = None,
 ) -> pd.DataFrame:
     """Read a text, Excel, SPSS, Stata, SAS or Parquet file. Each option replaces a guess.
 
     header: the line with the columns' names, counted from 1.
     missing: the cells that mean a gap, beside empty ones, in place of NA and its like.
+    dates: "dmy", "mdy" or "ymd", for a date such as 03/04/05.
     stack: new columns from wide ones. {"score": "T.{trial}"} turns T.1, T.2, ... into rows.
     """
     with reporting_memory():
         return (
-            File(path, sheet, header, separator, decimal, encoding, missing, stack).open().frame()
+            File(path, sheet, header, separator, decimal, encoding, missing, stack, dates)
+            .open()
+            .frame()
         )
 
 

@@ -20,7 +20,7 @@ Reading = Annotated[
     list[str] | None,
     Option(
         metavar="NAME=VALUE",
-        help="Set the file's sheet, header, separator, decimal, encoding or missing.",
+        help="Set the file's sheet, header, separator, decimal, encoding, missing or dates.",
     ),
 ]
 Stack = Annotated[
@@ -64,7 +64,7 @@ Resamples = Annotated[int, Option(help="How many responses the bootstrap simulat
 Seed = Annotated[int, Option(help="Fixes the simulations.")]
 FAMILIES = "gaussian, binomial, poisson, negbinomial, gamma, beta or ordinal."
 LIFETIMES = "For times to an event: weibull, exponential, lognormal, loglogistic"
-READING = ["sheet", "header", "separator", "decimal", "encoding", "missing"]
+READING = ["sheet", "header", "separator", "decimal", "encoding", "missing", "dates"]
 SCALES = ["link", "ratio", "hazard", "hazard_ratio"]
 GROUPS: dict[str, Any] = {"own": True, "typical": False, "average": "average"}
 

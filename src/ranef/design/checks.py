@@ -11,12 +11,16 @@ from ranef.formula.syntax import Name, Node
 from ranef.formula.terms import GroupTerm
 from ranef.table.factor import Factor, loosely
 
+MANY_NUMBERS = 10
 MAX_FIXED_COLUMNS = 10_000
 MAX_EFFECTS_PER_LEVEL = 64
 MAX_VARIANCE_PARAMETERS = 1_000
 
 
 def check_design(design: Design) -> None:
+    for node, factor in design.encoder.factors.items():
+        if factor.kind == "text":
+            _check_not_numbers(node, factor, design.rows.frame)
     for grouping in design.groupings:
         for source, columns in zip(grouping.sources, grouping.columns, strict=True):
             _check_not_swapped(design, grouping, source, columns)
@@ -31,9 +35,6 @@ def check_design(design: Design) -> None:
     for name, column in design.rows.frame.columns.items():
         if isinstance(column, Factor) and column.kind == "text":
             _check_spelling(name, column.without_unused())
-    for node, factor in design.encoder.factors.items():
-        if factor.kind == "text":
-            _check_for_typo(node, factor, design.rows.frame)
 
 
 def _check_spelling(name: str, factor: Factor) -> None:
@@ -51,18 +52,23 @@ def _check_spelling(name: str, factor: Factor) -> None:
             return
 
 
-def _check_for_typo(node: Node, factor: Factor, frame: Frame) -> None:
-    """A lone word among a few numbers would make a covariate a factor."""
-    rows = np.isnan(factor.values)[factor.codes]
-    if (
-        np.count_nonzero(rows) == 1
-        and len(factor.levels) > 2
-        and rows.size > 2 * len(factor.levels)
-    ):
+def _check_not_numbers(node: Node, factor: Factor, frame: Frame) -> None:
+    """A mistyped cell must not turn a measurement into a factor."""
+    words = np.isnan(factor.values)
+    rows, remedy = (
+        words[factor.codes],
+        f"write factor({node}) if its {words.size:,} values are categories",
+    )
+    many = words.mean() <= 0.2 and np.count_nonzero(~words) > MANY_NUMBERS
+    lone = np.count_nonzero(rows) == 1 and 2 < words.size < rows.size / 2
+    if lone or (many and rows.any()):
+        cause = f"{factor.labels[factor.codes[rows.argmax()]]!r} in {frame.place(rows)}"
         raise DataError(
-            f"{str(node)!r} looks numeric, but it has text: "
-            f"{factor.labels[factor.codes[rows.argmax()]]!r} in {frame.place(rows)}. Correct that "
-            f"cell, or write factor({node}) if its values are categories."
+            f"{str(node)!r} looks numeric, but it has text: {cause}. Correct that, or {remedy}."
+        )
+    if many and np.any(factor.values % 1):
+        raise DataError(
+            f"{str(node)!r} holds numbers stored as text. Convert it to numbers, or {remedy}."
         )
 
 

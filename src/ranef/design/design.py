@@ -18,7 +18,8 @@ from ranef.errors import DataError, RanefError
 from ranef.formula.syntax import Name, Node, Place
 from ranef.formula.terms import Formula
 from ranef.runtime.arrays import Codes, Floats
-from ranef.table.columns import with_levels
+from ranef.table.columns import Column, gaps, with_dates, with_levels
+from ranef.table.dates import date_text
 from ranef.table.factor import Factor
 from ranef.table.table import Table
 
@@ -90,6 +91,14 @@ class Design:
         """Each fitted row's cell of two groupings, or its level if they are one."""
         return self.rows.codes[a] if a == b else self.crossings[a, b].cells
 
+    def holds_dates(self, name: str) -> bool:
+        column = self.rows.frame.columns.get(name)
+        return name in self.encoder.origins and isinstance(column, Factor) and column.days[1]
+
+    def spelled(self, name: str, number: float, digits: int = 6) -> str:
+        """One of a column's `as_numbers`, for people."""
+        return date_text(number) if self.holds_dates(name) else f"{number:z.{digits}g}"
+
     def is_factor(self, name: str, nodes: Sequence[Node] = ()) -> bool:
         """Whether the model, or just these of its variables, reads a column as labels."""
         column, formula = self.rows.frame.columns[name], self.formula
@@ -97,7 +106,7 @@ class Design:
         return (
             any(makes_factor(node, name) for node in nodes)
             or not any(name in node.columns() for node in nodes)
-            or (isinstance(column, Factor) and column.kind != "number")
+            or (isinstance(column, Factor) and not column.measures)
         )
 
     def chunks(self, start: int, stop: int) -> Iterator[slice]:
@@ -130,13 +139,34 @@ class Design:
     ) -> Rows:
         """Encode new data, for the parts of the model and the further columns that are named."""
         fitted = self.rows.frame.columns
-        as_text = [n for n, c in fitted.items() if isinstance(c, Factor) and c.holds_text]
+        dated = [name for name in self.encoder.origins if name not in self.formula.label_columns()]
+        as_text = [
+            n
+            for n, c in fitted.items()
+            if isinstance(c, Factor) and c.holds_text and n not in dated
+        ]
         table = Table(data, as_text)
         weights_name = self.weights_name if self.weights_name in more else None
         names = list(dict.fromkeys([*self.formula.predictor_columns(slopes, groups, sides), *more]))
         table.require(names, "The new data")
-        frame = Frame.complete({n: table.column(n) for n in names}, table.length, weights_name)
+        columns = {
+            n: self._like_dates(n, table.column(n)) if n in dated else table.column(n)
+            for n in names
+        }
+        frame = Frame.complete(columns, table.length, weights_name)
         return self.encode(frame, slopes, groups, sides, weights_name)
+
+    def _like_dates(self, name: str, column: Column) -> Column:
+        column, dated = with_dates(name, column), self.holds_dates(name)
+        if isinstance(column, Factor) and column.kind == "date" and column.days[1] == dated:
+            return column
+        if self.is_factor(name) or gaps(column).all() or not (dated or isinstance(column, Factor)):
+            return column
+        raise DataError(
+            f"In the new data, {name!r} must hold "
+            f"{'dates, such as 2024-01-31' if dated else 'durations or days'}, as it did in the "
+            "fit."
+        )
 
     def encode(
         self,
@@ -168,6 +198,9 @@ def read_frame(
     columns = {name: table.column(name) for name in names}
     for name in levels.keys() & columns.keys():
         columns[name] = with_levels(name, columns[name], levels[name])
+    for node in formula.measurements():
+        names = [name for name in node.columns() if not makes_factor(node, name)]
+        columns |= {name: with_dates(name, columns[name]) for name in names}
     frame = Frame.complete(columns, table.length, weights, formula.open_ends())
     if not table.length:
         raise DataError("The data has no rows.")
@@ -181,7 +214,7 @@ def read_frame(
 
 
 def build_design(formula: Formula, frame: Frame, weights: str | None) -> Design:
-    encoder = Encoder()
+    encoder = Encoder.of(frame, formula.columns(None))
     variables = encoder.learn(formula.variables(True, formula.sides), frame)
     groupings = [
         Grouping(

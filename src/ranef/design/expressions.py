@@ -1,7 +1,7 @@
 """Compute a formula's variables from a fixed table of functions. No user code ever runs."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,7 +13,8 @@ from ranef.design.frame import Frame
 from ranef.errors import DataError, listing, nearest
 from ranef.formula.syntax import Call, Chain, Constant, Name, Node, Parenthesised, Signed
 from ranef.runtime.arrays import Codes, Floats, Mask
-from ranef.table.columns import as_factor
+from ranef.table.columns import as_factor, as_numbers
+from ranef.table.dates import as_days, read_dates
 from ranef.table.factor import Factor
 
 ARITHMETIC = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "^": np.power}
@@ -52,17 +53,19 @@ class Evaluator:
 
     frame: Frame
     learned: dict[Node, bases.Transform]
+    origins: Mapping[str, float]
+    """For each column of dates or durations, the day that counts as 0."""
 
     def variable(self, node: Node) -> Factor | Floats:
         """A factor, or finite numbers of shape (width, n)."""
         value = self._evaluate(node)
-        if isinstance(value, Factor) and value.kind != "number":
+        if isinstance(value, Factor) and not value.measures:
             return value
         return self._checked(node, value)
 
     def factor(self, node: Node) -> Factor:
         """The variable read as labels."""
-        value = self._evaluate(node)
+        value = self.frame.columns[node.name] if isinstance(node, Name) else self._evaluate(node)
         if isinstance(value, Factor):
             return value
         if not isinstance(value, np.ndarray) or value.size != self.frame.length or not value.ndim:
@@ -131,7 +134,10 @@ class Evaluator:
         if value.kind in ("number", "logical"):
             return value.levels.to_numpy(float)[value.codes]
         if value.kind == "date":
-            raise DataError(dates_are_not_numbers(node))
+            raise DataError(
+                f"{str(node)!r} holds times of day or periods. Convert them to numbers, or write "
+                f"factor({node}) to treat each one as a level."
+            )
         words = np.isnan(value.values)[value.codes]
         if not words.any():
             raise DataError(
@@ -146,6 +152,8 @@ class Evaluator:
 
     def _evaluate(self, node: Node) -> Any:
         match node:
+            case Name(name=name) if name in self.origins:
+                return as_numbers(self.frame.columns[name]) - self.origins[name]
             case Name():
                 return self.frame.columns[node.name]
             case Constant():
@@ -167,6 +175,14 @@ class Evaluator:
         right = self._evaluate(operand)
         if operator not in ARITHMETIC | COMPARISONS:
             raise node.place.error(f"{operator!r} has no meaning inside a function.")
+        if (
+            isinstance(right, str)
+            and isinstance(node.first, Name)
+            and node.first.name in self.origins
+        ):
+            right = (
+                as_days(read_dates(node.first.name, [right]))[0][0] - self.origins[node.first.name]
+            )
         if operator in ("==", "!=") and isinstance(left, Factor) and isinstance(right, str):
             wanted = right.capitalize() if left.kind == "logical" else right
             matches = np.array([label == wanted for label in left.labels], bool)[left.codes]
@@ -243,13 +259,6 @@ def makes_factor(node: Node, name: str) -> bool:
         case Call(function=function, arguments=[Name(name=inner)]) if function in FACTOR_MAKERS:
             return inner == name
     return False
-
-
-def dates_are_not_numbers(node: Node) -> str:
-    return (
-        f"{str(node)!r} holds dates or durations. Convert them to numbers, such as days since the "
-        f"start, or write factor({node}) to treat each one as a level."
-    )
 
 
 def _logical(flags: Mask) -> Factor:

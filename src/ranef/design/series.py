@@ -11,6 +11,7 @@ from ranef.design.groups import Grouping, Levels, cross
 from ranef.errors import DataError, listing
 from ranef.formula.terms import Residual, term_name
 from ranef.runtime.arrays import Codes, Floats
+from ranef.table.columns import as_numbers
 from ranef.table.factor import Factor
 
 MAX_VISITS = 30
@@ -88,8 +89,8 @@ def _times(residual: Residual, visits: Factor) -> Floats:
     """Numbers as they are, and ordered categories by their place."""
     if np.isfinite(visits.values).all():
         return visits.values[visits.codes]
-    if visits.kind == "date":
-        return np.asarray((visits.levels - visits.levels[0]) / np.timedelta64(1, "D"))[visits.codes]
+    if visits.kind == "date" and np.isfinite(visits.days[0]).all():
+        return as_numbers(visits)
     if visits.kind == "text":
         raise DataError(
             f"ar1 needs the order of {listing(visits.labels)} in {str(residual.time)!r}. Give the "

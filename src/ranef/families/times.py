@@ -55,6 +55,11 @@ def time_name(design: Design) -> str:
 
 def _follow_up(design: Design, nodes: list[Node]) -> Times:
     events, meaning = _events(design, nodes.pop()) if len(nodes) > 1 else (np.True_, "")
+    if len(nodes) == 1 and design.holds_dates(str(nodes[0]).strip("`")):
+        raise DataError(
+            f"{str(nodes[0])!r} holds dates, but a survival time is a duration. Subtract the "
+            f"start of follow-up, as in Surv(I({nodes[0]} - start), event)."
+        )
     *entries, exit_time = (
         _time(design, own, responses.evaluator(design).column(own)) for own in nodes
     )

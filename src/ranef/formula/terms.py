@@ -93,6 +93,15 @@ class Formula:
         others = (term for name in sides for term in self.sides[name].terms)
         return list(chain(*self.fixed, *varying, *others))
 
+    def measurements(self) -> list[Node]:
+        """The variables that may be read as numbers."""
+        times = (
+            [self.residual.time]
+            if self.residual and self.residual.time and self.residual.kind == "ar1"
+            else []
+        )
+        return [self.response, *self.variables(True, self.sides), *self.offsets, *times]
+
     def predictor_columns(self, slopes: bool, groups: bool, sides: Iterable[str]) -> list[str]:
         """The columns behind those variables, the offsets and, if asked, the groups."""
         ids = (node for bar in self.group_terms if groups for node in bar.group)

@@ -79,7 +79,9 @@ def panels(
             )
         axes.set_title(short(labels[place], 80 // across))
         axis.mark(axes, (WIDTH - 1) / across)
-    grid[0].locator_params(axis="both" if axis.labels is None else "y", nbins=3, min_n_ticks=2)
+    grid[0].locator_params(
+        axis="both" if axis.labels is None and not axis.dated else "y", nbins=3, min_n_ticks=2
+    )
     _frame(grid[0], view, bands[0])
     _label(picture, view, axis, others)
     notes = [

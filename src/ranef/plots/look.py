@@ -9,7 +9,7 @@ from threading import RLock
 from typing import Any
 
 import matplotlib as mpl
-from matplotlib import font_manager
+from matplotlib import dates, font_manager
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.backend_bases import RendererBase
@@ -201,6 +201,15 @@ def categories(axes: Axes, labels: Sequence[str], inches: float) -> None:
     )
     axes.set_xticks(places, texts, **slant)
     axes.set_xlim(-0.6, len(labels) - 0.4)
+
+
+def calendar(axes: Axes, inches: float) -> None:
+    """For days since 1970, along a horizontal axis that long."""
+    locator = dates.AutoDateLocator(minticks=2, maxticks=max(int(1.3 * inches), 5))  # type: ignore[no-untyped-call]
+    axes.xaxis.set_major_locator(locator)
+    labels = dates.ConciseDateFormatter(locator, show_offset=inches > 2.5)  # type: ignore[no-untyped-call]
+    axes.xaxis.set_major_formatter(labels)
+    axes.tick_params(axis="x", labelrotation=90 * (inches < 2))
 
 
 def percent(level: float) -> str:

@@ -12,6 +12,7 @@ from ranef.plots.lines import dodge, draw_band, series_key
 from ranef.plots.look import WIDTH, Picture, series
 from ranef.plots.view import MOST_SERIES, Scale, View, quietly
 from ranef.table.columns import as_numbers, sorted_levels
+from ranef.table.dates import date_text
 
 
 def means(
@@ -84,6 +85,9 @@ def _default(view: View, by: str | None) -> tuple[str, str | None]:
 
 def _stated(design: Design, scale: Scale) -> list[Any]:
     if not design.is_factor(scale.name):
-        return list(as_numbers(scale.values))
+        return [
+            date_text(own) if design.holds_dates(scale.name) else own
+            for own in as_numbers(scale.values)
+        ]
     factor = sorted_levels(scale.values)
     return [factor.labels[code] for code in factor.codes]

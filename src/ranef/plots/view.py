@@ -20,7 +20,7 @@ from ranef.inference.means.grid import stated_axis
 from ranef.inference.propagation import COLUMNS
 from ranef.inference.rows import Groups
 from ranef.inference.subject import Subject
-from ranef.plots.look import categories, percent, renamed
+from ranef.plots.look import calendar, categories, percent, renamed
 from ranef.runtime.arrays import Codes, Floats, Integers
 from ranef.table.columns import Column, as_numbers, sorted_levels, take
 from ranef.table.factor import examples, spell
@@ -40,6 +40,7 @@ class Scale(NamedTuple):
     """None for a continuous axis."""
     observed: Floats
     """Each fitted row's place, or -1 if its level is not shown."""
+    dated: bool = False
 
     @property
     def codes(self) -> Codes:
@@ -51,6 +52,8 @@ class Scale(NamedTuple):
     def mark(self, axes: Axes, inches: float) -> None:
         if self.labels is not None:
             categories(axes, self.labels, inches)
+        elif self.dated:
+            calendar(axes, inches)
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,7 +158,7 @@ class View:
             )
             places = ranked[np.linspace(0, order.size - 1, most).round().astype(int)]
             note = (
-                f"These are {most} of the {order.size:,} levels, spaced from the lowest fitted "
+                f"These are {most:,} of the {order.size:,} levels, spaced from the lowest fitted "
                 "values to the highest."
             )
         return order[places], [self.name(labels[place]) for place in places], note
@@ -166,7 +169,7 @@ class View:
             return self._discrete(name, column)
         values = as_numbers(column)
         places = np.linspace(values.min(), values.max(), POINTS)
-        return Scale(name, places, places, None, values)
+        return Scale(name, places, places, None, values, self.design.holds_dates(name))
 
     def series(self, name: object, at: Mapping[str, Any]) -> Scale:
         """A factor's levels, or three values of a covariate with the rows nearest to each."""
@@ -207,7 +210,7 @@ class View:
                 value = (
                     self.name(sorted_levels(first).labels[0])
                     if self.design.is_factor(name)
-                    else f"{as_numbers(first)[0]:z.5g}"
+                    else self.design.spelled(name, as_numbers(first)[0], 4)
                 )
                 parts.append(f"{self.name(name)} = {value}")
         more = ", and the rest at typical values" * (len(parts) > MOST_HELD)
@@ -261,7 +264,11 @@ class View:
             values = np.unique(np.quantile(numbers, [1 / 6, 1 / 2, 5 / 6], method="nearest"))
         closest = ((values[1:] + values[:-1]) / 2).searchsorted(numbers).astype(float)
         return Scale(
-            name, values, np.arange(float(values.size)), [f"{own:.6g}" for own in values], closest
+            name,
+            values,
+            np.arange(float(values.size)),
+            [self.design.spelled(name, own) for own in values],
+            closest,
         )
 
     def _discrete(self, name: str, column: Column) -> Scale:

@@ -9,6 +9,7 @@ from ranef.errors import counted
 from ranef.families.family import Observed, Times
 from ranef.formula.terms import term_name
 from ranef.likelihood.estimate import Fitted
+from ranef.table.dates import date_text
 
 
 def title(fitted: Fitted) -> str:
@@ -87,6 +88,7 @@ def data_lines(design: Design) -> Iterator[str]:
     yield rows + ("" if design.weights_name is None else f", weighted by {design.weights_name}")
     if design.series and all(design.series.name != own.name for own in design.groupings):
         yield f"{design.series.name}: {counted(len(design.series.subjects), 'level')}"
+    yield from date_lines(design)
     if design.strata is not None:
         yield f"strata by {term_name(design.strata.variables)}: {len(design.strata):,}"
     for number, grouping in enumerate(design.groupings):
@@ -97,6 +99,14 @@ def data_lines(design: Design) -> Iterator[str]:
             )
         relations = "".join(f"; {how} {', '.join(names)}" for how, names in related.items())
         yield f"{grouping.name}: {counted(len(grouping.levels), 'level')}{relations}"
+
+
+def date_lines(design: Design) -> Iterator[str]:
+    """What the predictors that are dates or durations count."""
+    names = design.formula.predictor_columns(True, False, design.sides)
+    for name, origin in design.encoder.origins.items():
+        if name in names and not design.is_factor(name):
+            yield f"{name} counts days" + f" from {date_text(origin)}" * design.holds_dates(name)
 
 
 def relation(design: Design, inner: int, outer: int) -> str:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from ranef.errors import DataError, listing
 from ranef.runtime.arrays import Floats, Integers, Mask
+from ranef.table.dates import SAMPLE, look_like_dates, read_dates
 from ranef.table.factor import Factor, Kind, from_labels, spell
 
 Column = Factor | NDArray[Any]
@@ -108,7 +109,22 @@ def sorted_levels(column: Column) -> Factor:
 
 
 def as_numbers(column: Column) -> Floats:
-    return column.values[column.codes] if isinstance(column, Factor) else np.asarray(column, float)
+    """Dates count from 1970."""
+    if not isinstance(column, Factor):
+        return np.asarray(column, float)
+    return (column.days[0] if column.kind == "date" else column.values)[column.codes]
+
+
+def with_dates(name: str, column: Column) -> Column:
+    """Text that is dates, as dates."""
+    if not (
+        isinstance(column, Factor)
+        and column.kind == "text"
+        and look_like_dates(column.levels[:SAMPLE].tolist())
+    ):
+        return column
+    merged, levels = pd.factorize(read_dates(name, column.labels))
+    return Factor(np.append(merged, -1).astype(np.int32)[column.codes], levels, "date")
 
 
 def with_levels(name: str, column: Column, levels: Sequence[object]) -> Factor:

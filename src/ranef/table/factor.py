@@ -12,6 +12,7 @@ import pandas as pd
 
 from ranef.runtime.arrays import Codes, Floats, Integers, Mask
 from ranef.runtime.jit import kernel
+from ranef.table.dates import as_days
 
 Kind = Literal["text", "category", "logical", "date", "number"]
 """Only a category's levels come in an order that the user chose. A number column is stored as
@@ -47,6 +48,16 @@ class Factor:
     def values(self) -> Floats:
         """The levels as numbers, NaN where one does not read as a number."""
         return np.asarray(pd.to_numeric(self.labels, errors="coerce"), dtype=float)
+
+    @cached_property
+    def days(self) -> tuple[Floats, bool]:
+        """For the kind "date": `as_days` of the levels."""
+        return as_days(self.levels)
+
+    @property
+    def measures(self) -> bool:
+        """Whether a model reads the levels as numbers."""
+        return self.kind in ("number", "date")
 
     def keep(self, order: Integers) -> Self:
         """Keep the levels at these positions, in this order."""

@@ -20,6 +20,7 @@ from ranef.formula.syntax import Node
 from ranef.runtime.arrays import Floats, Integers
 from ranef.runtime.memory import require_memory
 from ranef.table.columns import Column, as_numbers, sorted_levels, take
+from ranef.table.dates import as_days, date_text, read_dates
 from ranef.table.factor import Factor, examples, spell
 
 FEW_VALUES = 12
@@ -111,11 +112,12 @@ class Grid:
             raise RanefError(f"{name!r} is a factor, so it has no slope. Use contrasts for it.")
         axis, numbers = self.axes[name], self._numbers(name)
         reach = numbers.std() or 1
-        if min(numbers.min(), *axis.labels) > 0:  # it may be in a logarithm
-            reach = min(reach, *axis.labels)
+        places = as_numbers(axis.values)
+        if min(numbers.min(), places.min()) > 0:  # it may be in a logarithm
+            reach = min(reach, places.min())
         step, ends = 2.0 ** round(math.log2(1e-5 * reach)), []
         for side in (1, -1):
-            self.axes[name] = axis._replace(values=np.array(axis.labels) + side * step)
+            self.axes[name] = axis._replace(values=places + side * step)
             ends.append(self.cells())
         self.axes[name], (up, down) = axis, ends
         matrices = {
@@ -179,16 +181,30 @@ class Grid:
                     f"{name!r} is a covariate with many values. Choose some with at, as in "
                     f"at={{{name!r}: [...]}}."
                 )
-        return _covariate(name, [self._numbers(name).mean()] if wanted is None else wanted)
+        if stated is not None:
+            return _covariate(self._design, name, _listed(name, stated))
+        return _at(self._design, name, np.array(wanted or [self._numbers(name).mean()]))
 
 
 def stated_axis(design: Design, name: str, stated: Any) -> Axis:
     """From the value or values that `at` gives a column."""
     wanted = _listed(name, stated)
-    return _levels(design, name, wanted) if design.is_factor(name) else _covariate(name, wanted)
+    return (
+        _levels(design, name, wanted)
+        if design.is_factor(name)
+        else _covariate(design, name, wanted)
+    )
 
 
-def _covariate(name: str, wanted: list[Any]) -> Axis:
+def _at(design: Design, name: str, values: Floats) -> Axis:
+    return Axis(
+        values, list(map(date_text, values)) if design.holds_dates(name) else values.tolist()
+    )
+
+
+def _covariate(design: Design, name: str, wanted: list[Any]) -> Axis:
+    if design.holds_dates(name):
+        return _at(design, name, as_days(read_dates(name, list(map(spell, wanted))))[0])
     try:
         values = np.array(wanted, float)
     except (TypeError, ValueError):

@@ -32,13 +32,13 @@ WIDTH, HEIGHT = 6.5, 8.3
 """Inches that a table or figure may take."""
 LETTER, PADDING = 0.072, 0.18
 STYLES: dict[str, tuple[str, float, str, int, int]] = {
-    "Normal": ("Calibri", 10.5, "000000", 6, 6),
-    "Caption": ("Calibri", 10, "000000", 12, 4),
-    "Cell": ("Calibri", 9, "000000", 1, 1),
-    "Note": ("Calibri", 8.5, "55606B", 3, 6),
-    "Caution": ("Calibri", 10.5, "8A4B00", 4, 4),
+    "Normal": ("Arial", 10, "000000", 6, 6),
+    "Caption": ("Arial", 9.5, "000000", 12, 4),
+    "Cell": ("Arial", 8.5, "000000", 1, 1),
+    "Note": ("Arial", 8, "55606B", 3, 6),
+    "Caution": ("Arial", 10, "8A4B00", 4, 4),
     "Equation": ("Cambria", 11, "000000", 2, 2),
-    "Code": ("Consolas", 9, "000000", 6, 6),
+    "Code": ("Courier New", 9, "000000", 6, 6),
 }
 """The font, its size and colour, and the points of space before and after."""
 
@@ -136,7 +136,7 @@ def _table(document: Any, grid: Grid) -> None:
 
 
 def _widths(grid: Grid) -> list[float]:
-    """If the columns do not fit, the widest give way, and their cells wrap."""
+    """Spare room is shared out, for wider fonts. Without any, the widest columns wrap."""
     wanted = [
         PADDING + LETTER * max(map(cell_len, own))
         for own in zip(grid.header, *grid.rows, strict=True)
@@ -146,7 +146,8 @@ def _widths(grid: Grid) -> list[float]:
         if width > (most := room / (len(wanted) - place)):
             break
         room -= width
-    return [min(width, most) for width in wanted]
+    slack = min(max(WIDTH / sum(wanted), 1), 1.5)
+    return [width * slack if slack > 1 else min(width, most) for width in wanted]
 
 
 def _borders(sides: list[str]) -> Any:

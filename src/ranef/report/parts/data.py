@@ -7,12 +7,13 @@ import numpy as np
 from ranef.design.design import Design
 from ranef.errors import counted
 from ranef.report.blocks import Block, Heading, Table
-from ranef.report.description import relation, response_lines
+from ranef.report.description import date_lines, relation, response_lines
 from ranef.report.document import Grid
 from ranef.report.numbers import significant
 from ranef.report.parts.context import Context, joined, paragraph
 from ranef.runtime.arrays import Integers
 from ranef.table.columns import as_numbers, sorted_levels
+from ranef.table.dates import date_text
 from ranef.table.factor import Factor
 
 MOST_LEVELS = 8
@@ -63,6 +64,7 @@ def data(context: Context) -> Iterator[Block]:
         else f"The model uses all {counted(frame.length, 'row')}.",
         f"They are weighted by {design.weights_name}." * bool(design.weights_name),
         sizes_line,
+        *(f"The column {line}." for line in date_lines(design)),
         *(f"In the outcome: {line}." for line in response_lines(model)),
         *(
             f"The grouping {design.groupings[a].name} is {relation(design, a, b)} "
@@ -82,7 +84,7 @@ def _is_labels(design: Design, name: str) -> bool:
     formula, column = design.formula, design.rows.frame.columns[name]
     if name in (*formula.predictor_columns(True, True, design.sides), *formula.strata_columns()):
         return design.is_factor(name)
-    return isinstance(column, Factor) and column.kind != "number"
+    return isinstance(column, Factor) and not column.measures
 
 
 def _number_row(design: Design, name: str) -> list[str]:
@@ -92,9 +94,9 @@ def _number_row(design: Design, name: str) -> list[str]:
     spread = float(values.std(ddof=int(values.size > 1)))
     return [
         name,
-        significant(values.mean()),
+        date_text(round(values.mean())) if design.holds_dates(name) else significant(values.mean()),
         significant(spread),
-        *(f"{own:z.7g}" for own in np.quantile(values, [0, 0.5, 1])),
+        *(design.spelled(name, own, 7) for own in np.quantile(values, [0, 0.5, 1])),
     ]
 
 

@@ -109,12 +109,13 @@ def readings(context: Context, plain: Mapping[str, Any], shown: Mapping[str, Any
                     if set(other.variables) > set(term.variables) or not differences
                 ]
                 places += _origins(
+                    context,
                     [
                         part
                         for other in wider
                         for part in other.parts
                         if part.variable not in term.variables
-                    ]
+                    ],
                 )
                 if not differences:
                     yield _level(context, plain[name], places)
@@ -135,13 +136,18 @@ def is_curved(context: Context, term: CodedTerm) -> bool:
     )
 
 
-def _origins(parts: list[Part]) -> list[str]:
+def _origins(context: Context, parts: list[Part]) -> list[str]:
     found = {
-        f"{p.variable} is {p.levels[0] if p.levels else 0}"
+        f"{p.variable} is {p.levels[0] if p.levels else _zero(context, p)}"
         for p in parts
         if not p.levels or p.width < len(p.levels)
     }
     return sorted(found)
+
+
+def _zero(context: Context, part: Part) -> str:
+    design, name = context.subject.design, str(part.variable).strip("`")
+    return design.spelled(name, design.encoder.origins.get(name, 0))
 
 
 def _level(context: Context, row: Any, places: list[str]) -> str:
@@ -174,18 +180,19 @@ def _difference(context: Context, row: Any, pieces: list[Piece], places: list[st
             )
         )
         change = f"is multiplied by {value}" if ratio else f"changes by {value}"
-        text = f"{own} {change} with {_step(second[0])}"
+        text = f"{own} {change} with {_step(context, second[0])}"
     else:
         change = (
             f"{value} times {quantity(context)}"
             if ratio
             else f"a change of {value} in {quantity(context)}"
         )
-        text = f"{_step(first)} goes with {change}"
+        text = f"{_step(context, first)} goes with {change}"
     return f"{opening}{text if opening else text[0].upper() + text[1:]} {limits}."
 
 
-def _step(piece: Piece) -> str:
+def _step(context: Context, piece: Piece) -> str:
     if piece.level is None:
-        return f"each further unit of {piece.part.variable}"
+        days = str(piece.part.variable).strip("`") in context.subject.design.encoder.origins
+        return f"each further {'day' if days else 'unit'} of {piece.part.variable}"
     return f"a move in {piece.part.variable} from the baseline {piece.baseline} to {piece.level}"

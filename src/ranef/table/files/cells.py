@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Collection
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any, NamedTuple, TypeAlias
 
 import pandas as pd
 import pyarrow as pa
 
 from ranef.errors import DataError, listing, warn
+from ranef.table.dates import SAMPLE, look_like_dates, read_dates
 
 Cells: TypeAlias = "pd.Series[Any]"
 
@@ -16,7 +17,6 @@ MISSING = ("NA", "N/A", "NaN", "nan", "#N/A")
 EXCEL_ERROR = "#(n/a|(null|div/0|value|num|ref)!|name[?])"
 NO_NUMBER = f"(?i:[-.?\u2013\u2014]|--|n/?a|n[.]a[.]|nan|null|missing|{EXCEL_ERROR})"
 """Missing too, in a column of numbers."""
-ISO_DATE = r"[0-9]{4}-[0-9]{2}-[0-9]{2}([ T][0-9]{2}:[0-9]{2}(:[0-9]{2}(\.[0-9]+)?)?)?"
 AS_ASCII = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
 """Full-width characters, the minus sign, and narrow or unbreakable spaces."""
 AS_ASCII |= str.maketrans("\u2212\xa0\u2009\u202f", "-   ")
@@ -37,6 +37,7 @@ class Style(NamedTuple):
     missing: Collection[str] | None
     stated: bool
     """Whether the user chose the mark."""
+    dates: str | None
 
 
 def find_decimals(head: pd.DataFrame, separator: str | None) -> str:
@@ -63,9 +64,10 @@ def typed(name: str, cells: Cells, style: Style, label: bool | None) -> Cells:
     if not label and found.str.lower().isin(["true", "false"]).all():
         flags = values.str.lower().map({"true": True, "false": False})
         return flags.astype("boolean" if values.hasnans else bool)
-    if not label and found.str.fullmatch(ISO_DATE).all():
-        with suppress(ValueError):
-            return pd.to_datetime(values, format="ISO8601")
+    if not label and look_like_dates(found[:SAMPLE].tolist()):
+        # Without a stated order they may be labels. A model that needs dates says what is wrong.
+        with suppress(DataError) if style.dates is None else nullcontext():
+            return values.map(pd.Series(read_dates(name, found.tolist(), style.dates), found))
     if style.missing is None:
         _warn_of_lost_level(name, cells, found)
     if not found.str.isascii().all():

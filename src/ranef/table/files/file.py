@@ -11,6 +11,7 @@ import pandas as pd
 from ranef.errors import DataError, RanefError, require_choice
 from ranef.runtime.files import Location, local_path
 from ranef.runtime.memory import require_memory
+from ranef.table.dates import ORDERS
 from ranef.table.factor import spell
 from ranef.table.files import labelled, text, workbooks
 from ranef.table.files.cells import Style, find_decimals, typed
@@ -55,9 +56,11 @@ class File:
     encoding: str | None = None
     missing: Sequence[object] | None = None
     stack: Mapping[str, str] | None = None
+    dates: str | None = None
 
     def __post_init__(self) -> None:
         require_choice("decimal", self.decimal or ".", [".", ","])
+        require_choice("dates", self.dates or "dmy", ORDERS)
         separator, stack = self.separator, self.stack or {}
         demands = {
             "sheet": (isinstance(self.sheet, str), "a sheet's name"),
@@ -111,17 +114,19 @@ class File:
             self._refuse_all_but("encoding")
             return Contents(labelled.labelled_frame(path, self.encoding))
         if suffix in workbooks.SUFFIXES:
-            self._refuse_all_but("sheet", "header", "decimal", "missing")
+            self._refuse_all_but("sheet", "header", "decimal", "missing", "dates")
             mark, decimals = self.decimal or ".", ".,"
             cells = workbooks.sheet_cells(path.read_bytes(), self.sheet, self.header, mark)
         else:
-            self._refuse_all_but("header", "separator", "decimal", "encoding", "missing")
+            self._refuse_all_but("header", "separator", "decimal", "encoding", "missing", "dates")
             written = text.decoded(path.read_bytes(), self.encoding)
             separator = self.separator or text.find_separator(written, suffix != ".csv")
             cells = text.text_cells(written, separator, self.header)
             decimals = find_decimals(cells[:HEAD], separator)
         missing = None if self.missing is None else list(map(spell, self.missing))
-        return Contents(cells, Style(self.decimal or decimals, missing, self.decimal is not None))
+        return Contents(
+            cells, Style(self.decimal or decimals, missing, self.decimal is not None, self.dates)
+        )
 
     def _refuse_all_but(self, *useful: str) -> None:
         for name, value in vars(self).items():
