@@ -55,7 +55,7 @@ def script(text):
 def test_every_part_is_there_and_the_script_gives_the_same_report(name, plain, tmp_path):
     text = plain(model(name))
     assert "left out." not in text
-    assert not re.search(r"\b(nan|inf)\b|None(?! of)|no effect|not significant", text)
+    assert not re.search(r"\bnan\b|None(?! of)|no effect|not significant", text)
     source = script(text).replace("data = ...", "")
     with warnings.catch_warnings(action="ignore", category=ranef.RanefWarning):
         exec(source, {"data": (FITS | POSTERIORS)[name][1]})

@@ -90,7 +90,7 @@ def _local_means(axes: Axes, scale: Scale, values: Floats, level: float) -> None
             .searchsorted(scale.observed)
             .astype(np.int32)
         )
-    used = (sizes := np.bincount(bins)) >= 4
+    used = ((sizes := np.bincount(bins)) >= 4) & (count > 1)
     places, means = (np.bincount(bins, own)[used] / sizes[used] for own in (scale.observed, values))
     margins = half_width(values.std() / np.sqrt(sizes[used]), level)
     axes.vlines(places, means - margins, means + margins, color=RED, lw=1.0, zorder=3)

@@ -261,7 +261,7 @@ class View:
             as_numbers(stated_axis(self.design, name, at[name]).values) if name in at else numbers
         )
         if name not in at and values.size > FEW_VALUES:
-            values = np.unique(np.quantile(numbers, [1 / 6, 1 / 2, 5 / 6], method="nearest"))
+            values = round_quantiles(numbers, [1 / 6, 1 / 2, 5 / 6])
         closest = ((values[1:] + values[:-1]) / 2).searchsorted(numbers).astype(float)
         return Scale(
             name,
@@ -281,6 +281,13 @@ class View:
             list(map(self.name, factor.labels)),
             factor.codes.astype(float),
         )
+
+
+def round_quantiles(values: Floats, shares: Sequence[float]) -> Floats:
+    """To two digits of their spread, but no further out than the values."""
+    found = np.quantile(values, shares, method="nearest")
+    digits = 1 - int(np.floor(np.log10(np.ptp(found) or np.ptp(values) or 1)))
+    return np.unique(found.round(digits).clip(values.min(), values.max()))
 
 
 def chosen(complaint: str, wanted: object, names: Sequence[str], most: int) -> Integers:

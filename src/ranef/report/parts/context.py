@@ -42,6 +42,10 @@ class Context:
             return "the time to the event"
         return f"the chance of {node.children[0]}" if is_pair(node) else str(node)
 
+    @property
+    def ends(self) -> list[str]:
+        return [f"{side} {100 * self.level:g}%" for side in ("lower", "upper")]
+
     def among(self, *names: str) -> dict[str, Any]:
         return {name: self.choices[name] for name in names if name in self.choices}
 

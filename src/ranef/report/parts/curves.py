@@ -6,7 +6,7 @@ import numpy as np
 
 from ranef.families.times import time_name
 from ranef.plots.survival import cases
-from ranef.plots.view import View, quietly
+from ranef.plots.view import View, quietly, round_quantiles
 from ranef.report.blocks import Block, Heading, Table
 from ranef.report.document import Grid
 from ranef.report.parts.context import Context, joined, paragraph
@@ -21,7 +21,7 @@ def curves(context: Context) -> Iterator[Block]:
     view, clock = View(subject, context.level, {}), time_name(subject.design)
     series, labels, scenario = cases(view, None, {})
     ended = np.where(times.lower > 0, times.lower, times.upper)[~times.censored]
-    moments = np.unique(np.quantile(ended, [0.25, 0.5, 0.9], method="nearest"))
+    moments = round_quantiles(ended, [0.25, 0.5, 0.9])
     with quietly():
         table = subject.answers.survival(scenario.rows(), moments, "average", context.level)
     shares = (

@@ -117,7 +117,7 @@ def _ratio_grid(context: Context, table: pd.DataFrame) -> Grid:
             index=False
         )
     ]
-    return Grid(["term", "ratio", f"{100 * context.level:g}% from", "to"], rows, 1)
+    return Grid(["term", "ratio", *context.ends], rows, 1)
 
 
 def _sentences(context: Context, plain: pd.DataFrame, shown: pd.DataFrame) -> Iterator[str]:
@@ -152,7 +152,11 @@ def _reminders(context: Context, slopes: pd.DataFrame, ratios: bool) -> Iterator
     yield unsettled(open_ended["term"].tolist(), int(ratios))
     if len({part.variable for term in design.fixed.terms for part in term.parts}) > 1:
         yield "Each comparison holds the other predictors fixed."
-    if design.groupings and len(slopes) and family.link.name != "identity":
+    if (
+        design.groupings
+        and len(slopes)
+        and (family.free_baseline or family.link.name not in ("identity", "log"))
+    ):
         yield (
             "These comparisons are within a group. Across the whole population they may be weaker."
         )

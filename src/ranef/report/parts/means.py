@@ -208,8 +208,7 @@ def _table(
         *table.columns[:labels],
         "estimate",
         "sd" if context.subject.bayesian else "std. error",
-        f"{100 * context.level:g}% from",
-        "to",
+        *context.ends,
         *["p"] * tested,
     ]
     cut = [f"These are the first {MOST_ROWS} of {len(table):,} rows."] * (len(table) > MOST_ROWS)

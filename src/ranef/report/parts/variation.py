@@ -26,7 +26,7 @@ def variation(context: Context) -> Iterator[Block]:
             [
                 f"{own[0].upper()}{own[1:].rstrip('.')}."
                 for own in spread_lines(result)
-                if not own.startswith("shape")
+                if not own.startswith(("shape", "The residual's"))
             ],
         )
     else:
@@ -56,6 +56,7 @@ def variation(context: Context) -> Iterator[Block]:
 def _spreads(context: Context) -> Iterator[str]:
     link = context.subject.family.link.name
     scale = f" on the {link} scale" * (link != "identity")
+    baseline = " at the dispersion's baseline" * ("dispersion" in context.subject.design.sides)
     fixed = context.coefficients("link").set_index("term")["estimate"]
     terms = [term.variables for term in context.subject.design.fixed.terms]
     alone = all(len(own) <= 1 for own in terms)
@@ -63,7 +64,7 @@ def _spreads(context: Context) -> Iterator[str]:
         if not term:
             yield (
                 f"The residual's {'scale' if context.subject.family.name == 'student' else 'sd'}, "
-                f"the scatter of rows about their fitted values, is {_rough(sd)}."
+                f"the scatter of rows about their fitted values, is {_rough(sd)}{baseline}."
             )
         elif sd == 0:
             yield (
