@@ -22,7 +22,7 @@ SPELLINGS = [
     "%d%b%Y",
     "%Y年%m月%d日",
     "%m/%d/%Y 12:00:00 AM",
-    "%Y-%m-%dT%H:%M:%SZ",
+    "%Y-%m-%dT%H:%M:%S+09:00",
 ]
 
 
@@ -49,7 +49,12 @@ def test_any_usual_spelling(dated, sleep_fit, tmp_path, spelling):
 
 @pytest.mark.parametrize(
     "change",
-    [lambda d: d, lambda d: d.dt.date, lambda d: d.dt.tz_localize("UTC"), lambda d: d - d.min()],
+    [
+        lambda d: d,
+        lambda d: d.dt.date,
+        lambda d: d.dt.tz_localize("Asia/Tokyo"),
+        lambda d: d - d.min(),
+    ],
     ids=["times", "dates", "zoned", "durations"],
 )
 def test_frames_and_saved_models(dated, sleep_fit, tmp_path, change):
@@ -107,3 +112,40 @@ def test_a_saved_ar1_model_keeps_its_dates(dated, tmp_path):
     assert fit.loglik == approx(
         ranef.fit("Reaction ~ Days", dated, residual="ar1(Days | Subject)").loglik
     )
+
+
+def test_an_open_end_stays_open_and_times_must_be_durations(dated):
+    low, high = dated["Days"] + 1, (dated["Days"] + 2).where(dated["Days"] < 8)
+    days = {"low": pd.to_timedelta(low, "D"), "high": pd.to_timedelta(high, "D")}
+    fits = (
+        ranef.fit("Interval(low, high) ~ 1", own, "weibull")
+        for own in (days, {"low": low, "high": high})
+    )
+    assert same(*fits)
+    data = dated.assign(start=dated["when"] - pd.Timedelta(days=3), event=1)
+    for response in ("Surv(start, when, event)", "Interval(start, when)", "Surv(I(when), event)"):
+        with pytest.raises(ranef.DataError, match="a survival time is a duration"):
+            ranef.fit(f"{response} ~ Reaction", data, "weibull")
+
+
+@pytest.mark.parametrize(
+    "labels", [["Novel 1-10", "Decoy 1-10"], ["1.13.10", "1.14.10"], ["1-1-10", "1-1-40"]]
+)
+def test_codes_are_not_dates(sleep, labels):
+    fit = ranef.fit("Reaction ~ g", sleep.assign(g=labels * 90))
+    assert fit.coefficients()["term"][1].startswith("g[")
+
+
+def test_a_factor_of_dates_keeps_its_spelling_in_their_order(dated, tmp_path):
+    written = dated.assign(when=dated["when"].dt.strftime("%d.%m.%Y"))
+    written.to_csv(path := tmp_path / "data.csv", index=False)
+    for data in (written, path):
+        fit = ranef.fit("Reaction ~ factor(when)", data)
+        assert fit.coefficients()["term"][1] == "factor(when)[26.02.2024]"
+        assert fit.predict(data)["estimate"][0] == approx(fit.coefficients()["estimate"][0])
+
+
+def test_a_half_converted_column_is_refused(sleep):
+    when = np.where(sleep["Days"] < 5, "2024-08-03", "13/03/2024")
+    with pytest.raises(ranef.DataError, match="swapped the day and month"):
+        ranef.fit("Reaction ~ when", sleep.assign(when=when))

@@ -47,7 +47,7 @@ def test_every_kind_draws_or_says_why_not(name):
     refused |= set() if own.formula.startswith(("Surv", "Interval")) else {"survival"}
     refused |= {
         "empty": {"means"},
-        "cox": OF_GROUPS - {"effects"} | {"means", "predictive_check"},
+        "cox": OF_GROUPS - {"effects"} | {"predictive_check"},
     }.get(name, set())
     for kind in KINDS:
         if kind in refused:
@@ -247,3 +247,30 @@ def test_the_command(tmp_path):
         "End its name with"
         in CliRunner().invoke(app, ["plot", saved, "qq", str(tmp_path / "p.gif")]).stderr
     )
+
+
+def test_case_weights_count_as_rows():
+    cells = (
+        MIXED.assign(high=MIXED["y"] > 1).groupby(["a", "f", "high"]).size().reset_index(name="n")
+    )
+    fit = ranef.fit("high ~ f + (1 | a)", cells, "binomial", weights="n")
+    assert segments(fit.plot("predictive_check").axes[0])[1, 0, 1] == approx(
+        (MIXED["y"] > 1).mean()
+    )
+    assert len(points(fit.plot("residuals").axes[0])) == len(MIXED)
+
+
+def test_groups_keep_their_own_traits_but_share_an_exposure():
+    data = MIXED.assign(arm=np.where(MIXED["a"] < 5, "on", "off"), hours=MIXED["a"] + 1.0)
+    fit = ranef.fit("count ~ x + arm + offset(log(hours)) + (1 | a)", data, "poisson")
+    for lines in (segments(fit.plot("curves").axes[0]), segments(fit.plot("pooling").axes[2])):
+        new = {"x": lines[0, :, 0], "a": 0, "arm": "on", "hours": 6.5}
+        assert lines[0, :, 1] == approx(fit.predict(new)["estimate"].to_numpy())
+    middle = points(fit.plot("densities", show="mean", levels=[0], at={"x": 2}).axes[0])[0, 0]
+    assert middle == approx(fit.predict(new | {"x": [2]})["estimate"][0], rel=0.01)
+
+
+def test_a_cox_models_means_are_hazard_ratios():
+    fit = model("cox")
+    x, ratios = fit.plot("means", x="x").axes[0].lines[0].get_data()
+    assert np.diff(np.log(ratios)) / np.diff(x) == approx(fit.coefficients()["estimate"][0])

@@ -201,3 +201,16 @@ def test_models_side_by_side(sleep, tmp_path):
     assert "298.51" in (tmp_path / "t.md").read_text(encoding="utf-8")
     ranef.export(model("linear").vcov(), tmp_path / "v.md")
     assert "| Days | -1.45" in (tmp_path / "v.md").read_text(encoding="utf-8")
+
+
+def test_without_an_intercept_no_difference_is_claimed(plain):
+    text = plain(ranef.fit("y ~ 0 + p_value", MIXED.rename(columns={"f": "p_value"})))
+    assert "It does not compare its levels" in text
+    assert "is related to" not in text
+
+
+def test_warnings_about_the_data_are_shown_once(plain, sleep, tmp_path):
+    sleep.assign(arm=["a", "A", "b"] * 60).to_csv("data.csv", index=False)
+    result = CliRunner().invoke(app, ["fit", "data.csv", "Reaction ~ arm", "--report", "r.html"])
+    for text in (result.stderr, words(tmp_path / "r.html")):
+        assert text.count("count as two levels") == 1

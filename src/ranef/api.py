@@ -13,7 +13,7 @@ import pandas as pd
 from ranef.design.checks import check_design
 from ranef.design.design import Design, build_design, read_frame
 from ranef.design.groups import Levels
-from ranef.errors import RanefError, require_choice, warn, whole
+from ranef.errors import RanefError, heard, require_choice, warn, whole
 from ranef.families import find_family
 from ranef.families.family import Family, Response
 from ranef.formula.terms import read_formula
@@ -81,12 +81,12 @@ def fit(
     sides = _options(dispersion=dispersion, zero_inflation=zero_inflation, residual=residual)
     chosen = find_family(family, link, sides)
     method, points = choose_method(chosen, method), _points(quadrature)
-    with reporting_memory():
+    with reporting_memory(), heard() as said:
         design, response = _observe(formula, sides, data, chosen, weights, levels)
         fitted = fit_model(design, chosen, response, method, points)
     for note in cautions(fitted):
         warn(note)
-    return _remembering(Fit(fitted), data)
+    return _remembering(Fit(fitted), data, said)
 
 
 def sample(
@@ -133,14 +133,14 @@ def sample(
         None if warmup is None else whole("warmup", warmup, 0, MAX_DRAWS),
         secrets.randbelow(10**9) if seed is None else whole("seed", seed, 0),
     )
-    with reporting_memory(), Progress("Starting") as progress, one_blas_thread():
+    with reporting_memory(), Progress("Starting") as progress, one_blas_thread(), heard() as said:
         design, response = _observe(formula, sides, data, chosen, weights, levels)
         model = build_model(specify(design, chosen, response, stated))
         if prior_only:
             sampled = Sampled(model.specification, sample_prior(model, settings))
         else:
             sampled = sample_posterior(model, settings, progress)
-    posterior = _remembering(Posterior(sampled), data)
+    posterior = _remembering(Posterior(sampled), data, said)
     for note in posterior.notes:
         warn(note)
     return posterior
@@ -340,8 +340,9 @@ def load(path: Location) -> Fit | Posterior:
     raise damaged(path)
 
 
-def _remembering(model: Made, data: Any) -> Made:
-    """A report's script reads the same file."""
+def _remembering(model: Made, data: Any, said: list[str]) -> Made:
+    """A report repeats the warnings about the data, and its script reads the same file."""
+    model._warned = tuple(said)
     if isinstance(data, str | os.PathLike | File):
         model._file = data if isinstance(data, File) else File(data)
     return model

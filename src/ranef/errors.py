@@ -3,7 +3,9 @@
 import difflib
 import inspect
 import warnings
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from numbers import Integral
 
 
@@ -23,8 +25,27 @@ class RanefWarning(UserWarning):
     """There is an answer, but it needs care."""
 
 
+_LISTENER: ContextVar[tuple[list[str], bool]] = ContextVar("listener")
+
+
+@contextmanager
+def heard(silently: bool = False) -> Iterator[list[str]]:
+    """This thread's warnings. They are raised too, unless this or an outer block is silent."""
+    (outer, quiet), said = _LISTENER.get(([], False)), list[str]()
+    token = _LISTENER.set((said, silently or quiet))
+    try:
+        yield said
+    finally:
+        _LISTENER.reset(token)
+        outer += said * (not silently)
+
+
 def warn(message: str) -> None:
     """Warn, blaming the line that called the package."""
+    said, silently = _LISTENER.get(([], False))
+    said.append(message)
+    if silently:
+        return
     frame, level = inspect.currentframe(), 1
     while frame and frame.f_globals.get("__name__", "").startswith("ranef."):
         frame, level = frame.f_back, level + 1

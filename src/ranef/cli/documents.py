@@ -67,7 +67,7 @@ def plot(
     level: Level = 0.95,
 ) -> None:
     """Draw a plot of a model."""
-    with reporting(quiet=False):
+    with reporting():
         refuse_overwriting(output, model, *against or [])
         chosen = {"coefficients": "terms", "trace": "parameters", "ranks": "parameters"}.get(
             kind, "levels"
@@ -105,7 +105,7 @@ def report(
     ] = None,
 ) -> None:
     """Write an explained report of a model."""
-    with reporting(quiet=False):
+    with reporting():
         check_report(output, model, data)
         loaded, table = ranef.load(model), data and source(data, read, stack)
         if df and not isinstance(loaded, ranef.Fit):
@@ -126,7 +126,7 @@ def table(
     export: Export = None,
 ) -> None:
     """Print models side by side."""
-    with reporting(quiet=False):
+    with reporting():
         show(
             ranef.side_by_side(
                 *map(ranef.load, models), names=name, scale=cast("Any", scale), show=what

@@ -71,7 +71,7 @@ def fit(
     report: ReportTo = None,
 ) -> None:
     """Fit a model and print it."""
-    with reporting(quiet=not as_json):
+    with reporting() as shown:
         refuse_overwriting(save, data)
         check_report(report, data, save)
         require_choice("--anova", 3 if anova is None else anova, [2, 3])
@@ -88,9 +88,10 @@ def fit(
         }
         table, chosen = source(data, read, stack), cast("Any", scale)
         model = ranef.fit(formula, table, family, **options)
+        shown += model.notes * (not as_json)
         if save is not None:
             model.save(save)
-    with reporting(quiet=False):
+    with reporting():
         simulation = {"resamples": resamples, "seed": seed}
         if as_json:
             tables = {
@@ -147,7 +148,7 @@ def sample(
     """Draw from a model's posterior and print its summary."""
     from ranef.inference.bayes import summaries
 
-    with reporting(quiet=not as_json):
+    with reporting() as shown:
         refuse_overwriting(save, data)
         check_report(report, data, save)
         require_choice("--scale", scale, SCALES)
@@ -170,11 +171,12 @@ def sample(
             warmup=warmup,
             seed=seed,
         )
+        shown += model.notes * (not as_json)
         if save is not None:
             model.save(save)
         if not as_json:
             print(model.summary(level, interval, cast("Any", scale)), flush=True)
-    with reporting(quiet=False):
+    with reporting():
         score = model.loo() if loo else None
         if as_json:
             found = {
@@ -209,12 +211,13 @@ def kaplan_meier(
     plot: Annotated[Path | None, Option(help="Draw the curves, as .png, .svg or .pdf.")] = None,
 ) -> None:
     """Estimate a survival curve for each group, and print their medians and log-rank test."""
-    with reporting(quiet=not (table or as_json)):
+    with reporting() as shown:
         refuse_overwriting(plot, data)
         orders = dict(map(level_order, levels or []))
         curves = ranef.kaplan_meier(
             formula, source(data, read, stack), weights=weights, levels=orders
         )
+        shown += curves.notes * (not (table or as_json))
         if plot is not None:
             save_picture(curves.plot, plot)
         if as_json:

@@ -4,7 +4,6 @@ import json
 import math
 import re
 import sys
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import typer
 
 import ranef
+from ranef.errors import heard
 from ranef.runtime.files import replacing
 from ranef.runtime.text import printable
 
@@ -21,17 +21,21 @@ if TYPE_CHECKING:
 
 
 @contextmanager
-def reporting(quiet: bool) -> Iterator[None]:
-    """Show errors as messages, and warnings too unless the output itself has them."""
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("ignore" if quiet else "always", ranef.RanefWarning)
+def reporting() -> Iterator[list[str]]:
+    """Show errors and warnings as messages. Add to the list those that the output itself has."""
+    shown: list[str] = []
+    with heard(silently=True) as said:
         try:
-            yield
+            yield shown
         except ranef.RanefError as error:
-            _tell("Error", error)
-            raise typer.Exit(1) from None
-    for warning in caught:
-        _tell("Warning", warning.message)
+            failure: Exception | None = error
+        else:
+            failure = None
+    for message in dict.fromkeys(own for own in said if own not in shown):
+        _tell("Warning", message)
+    if failure is not None:
+        _tell("Error", failure)
+        raise typer.Exit(1)
 
 
 def _tell(kind: str, message: object) -> None:

@@ -59,7 +59,7 @@ def predict(
     stack: Stack = None,
 ) -> None:
     """Print a prediction for each row of a table, as CSV."""
-    with reporting(quiet=False):
+    with reporting():
         refuse_overwriting(output, model, new)
         require_choice("--groups", groups, GROUPS)
         if times is not None and kind != "mean":
@@ -90,7 +90,7 @@ def compare(
     export: Export = None,
 ) -> None:
     """Compare fits by likelihood, or posteriors by leave-one-out cross-validation."""
-    with reporting(quiet=False):
+    with reporting():
         show(
             ranef.compare(*map(ranef.load, models), bootstrap=bootstrap, seed=seed), as_json, export
         )
@@ -109,7 +109,7 @@ def means(
     export: Export = None,
 ) -> None:
     """Print estimated marginal means."""
-    with reporting(quiet=False):
+    with reporting():
         show(
             ranef.load(model).means(
                 factors, by, stated_values(at), scale=scale, level=level, df=df, interval=interval
@@ -142,7 +142,7 @@ def contrasts(
     export: Export = None,
 ) -> None:
     """Compare the marginal means of a factor's levels."""
-    with reporting(quiet=False):
+    with reporting():
         table = ranef.load(model).contrasts(
             factors,
             by,
@@ -172,7 +172,7 @@ def slopes(
     export: Export = None,
 ) -> None:
     """Print a covariate's simple slopes."""
-    with reporting(quiet=False):
+    with reporting():
         show(
             ranef.load(model).slopes(
                 covariate, by, stated_values(at), level=level, df=df, interval=interval
@@ -193,7 +193,7 @@ def hypothesis(
     export: Export = None,
 ) -> None:
     """Test linear hypotheses, or give their posterior probabilities."""
-    with reporting(quiet=False):
+    with reporting():
         if isinstance(loaded := ranef.load(model), ranef.Fit):
             require_choice("For a fit, --interval", interval, [None, "wald"])
             show(loaded.hypothesis(statements, joint, level=level, df=df), as_json, export)
@@ -211,7 +211,7 @@ def group_tests(
     export: Export = None,
 ) -> None:
     """Test each group term of a fit."""
-    with reporting(quiet=False):
+    with reporting():
         show(_fit(model).group_tests(bootstrap, seed), as_json, export)
 
 
@@ -224,7 +224,7 @@ def icc(
     export: Export = None,
 ) -> None:
     """Print each grouping's share of the variance, with an interval."""
-    with reporting(quiet=False):
+    with reporting():
         if isinstance(loaded := ranef.load(model), ranef.Fit):
             show(loaded.icc_by_level(level, resamples=resamples, seed=seed), as_json, export)
         else:
@@ -235,7 +235,7 @@ def check(model: Saved, as_json: Json = False, export: Export = None) -> None:
     """Check a model's assumptions."""
     from ranef.report.document import Document, Section
 
-    with reporting(quiet=False):
+    with reporting():
         table = ranef.load(model).check()
         rows = table[["check", "ok", "advice"]].itertuples(index=False)
         if as_json:
@@ -254,7 +254,7 @@ def check(model: Saved, as_json: Json = False, export: Export = None) -> None:
 
 def explain(model: Saved) -> None:
     """Print the worked steps of a linear fit."""
-    with reporting(quiet=False):
+    with reporting():
         print(_fit(model).explain())
 
 
@@ -274,7 +274,7 @@ def power(
     export: Export = None,
 ) -> None:
     """Estimate power by simulating studies from a fit."""
-    with reporting(quiet=False):
+    with reporting():
         sizes = numbers("--groups", groups), numbers("--effects", effects)
         table = ranef.power(
             _fit(model),

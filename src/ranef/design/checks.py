@@ -43,10 +43,11 @@ def _check_spelling(name: str, factor: Factor) -> None:
         return
     first: dict[str, str] = {}
     for label in factor.labels:
-        if (other := first.setdefault(loosely(label), label)) != label:
+        if (other := first.setdefault(loosely(label).rstrip("."), label)) != label:
             warn(
                 f"{other!r} and {label!r} in {name!r} count as two levels, though they differ only "
-                "in case or spaces. Spell them alike, or list them in the levels option if they "
+                "in case, spaces or a full stop. Spell them alike, or list them in the levels "
+                "option if they "
                 "are two."
             )
             return

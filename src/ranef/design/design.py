@@ -17,8 +17,8 @@ from ranef.design.series import Series, read_series
 from ranef.errors import DataError, RanefError
 from ranef.formula.syntax import Name, Node, Place
 from ranef.formula.terms import Formula
-from ranef.runtime.arrays import Codes, Floats
-from ranef.table.columns import Column, gaps, with_dates, with_levels
+from ranef.runtime.arrays import Codes, Floats, Integers
+from ranef.table.columns import Column, gaps, in_date_order, take, with_dates, with_levels
 from ranef.table.dates import date_text
 from ranef.table.factor import Factor
 from ranef.table.table import Table
@@ -43,6 +43,15 @@ class Rows:
     @cached_property
     def length(self) -> int:
         return self.frame.length
+
+    def take(self, rows: Integers) -> "Rows":
+        columns = {name: take(column, rows) for name, column in self.frame.columns.items()}
+        variables = {node: values[..., rows] for node, values in self.variables.items()}
+        offset, weights = (
+            None if own is None else own[rows] for own in (self.offset, self.weights)
+        )
+        frame = Frame(columns, np.ones(rows.size, bool), {})
+        return Rows(frame, variables, offset, weights, [own[rows] for own in self.codes])
 
     def offset_or_zeros(self) -> Floats:
         """A new array."""
@@ -198,9 +207,13 @@ def read_frame(
     columns = {name: table.column(name) for name in names}
     for name in levels.keys() & columns.keys():
         columns[name] = with_levels(name, columns[name], levels[name])
-    for node in formula.measurements():
-        names = [name for name in node.columns() if not makes_factor(node, name)]
-        columns |= {name: with_dates(name, columns[name]) for name in names}
+    uses = [
+        (name, makes_factor(node, name))
+        for node in formula.measurements()
+        for name in node.columns()
+    ]
+    for name, labels in sorted(set(uses), key=lambda use: use[1]):
+        columns[name] = (in_date_order if labels else with_dates)(name, columns[name])
     frame = Frame.complete(columns, table.length, weights, formula.open_ends())
     if not table.length:
         raise DataError("The data has no rows.")

@@ -26,10 +26,15 @@ class Scenario:
         cells = np.zeros(design.rows.length, np.int32) if cells is None else cells
         formula, sizes = design.formula, np.bincount(cells)
         names = [*formula.predictor_columns(True, True, design.sides), *formula.strata_columns()]
+        nodes = [
+            *design.encoder.factors,
+            *(node for own in design.groupings for node in own.levels.variables),
+        ]
+        labelling = {name for node in nodes for name in node.columns()}  # a mean may be no level
         columns: dict[str, Column] = {}
         for name in names + (formula.residual.columns() if formula.residual else []):
             column = design.rows.frame.columns[name]
-            if design.is_factor(name):
+            if name in labelling or design.is_factor(name):
                 columns[name] = take(column, _commonest(cells, as_factor(column).codes))
             else:
                 columns[name] = np.bincount(cells, as_numbers(column)) / sizes

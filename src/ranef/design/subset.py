@@ -5,11 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from ranef.design.design import Design, Rows
-from ranef.design.frame import Frame
+from ranef.design.design import Design
 from ranef.design.groups import Levels, cross
 from ranef.runtime.arrays import Codes, Integers
-from ranef.table.columns import take
 from ranef.table.factor import Factor
 
 
@@ -31,8 +29,8 @@ def with_rows(
         codes, uniques = pd.factorize(keys)
         return Factor(codes.astype(np.int32), pd.Index(uniques), "number")
 
-    old = design.rows
-    columns = {name: take(column, rows) for name, column in old.frame.columns.items()}
+    taken = design.rows.take(rows)
+    columns = taken.frame.columns
     if design.series is not None:
         names = (name for node in design.series.subjects.variables for name in node.columns())
         columns |= dict.fromkeys(names, relabelled(design.series.subjects))
@@ -41,7 +39,4 @@ def with_rows(
         for own in design.groupings
     )
     codes: list[Codes] = [own.levels.codes for own in groupings]
-    variables = {node: values[..., rows] for node, values in old.variables.items()}
-    offset, weights = (None if own is None else own[rows] for own in (old.offset, old.weights))
-    frame = Frame(columns, np.ones(rows.size, bool), {})
-    return replace(design, groupings=groupings, rows=Rows(frame, variables, offset, weights, codes))
+    return replace(design, groupings=groupings, rows=replace(taken, codes=codes))

@@ -1,5 +1,8 @@
 """Read Surv() and Interval()."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 import numpy as np
 
 from ranef.design.design import Design
@@ -34,6 +37,13 @@ def read_times(design: Design, intervals: bool) -> Response:
         times = _follow_up(design, list(node.children))
     else:
         raise node.place.error(f"Write this as {FORMS}.")
+    if intervals or times.entry is None:  # with entries, only their order matters to the others
+        _refuse_dates(
+            design,
+            node.children[:2]
+            if node.function == "Interval"
+            else node.children[: max(count - 1, 1)],
+        )
     if times.censored.all():
         cause = f": no row has {times.meaning}" if times.meaning else ""
         raise DataError(
@@ -53,13 +63,24 @@ def time_name(design: Design) -> str:
     return str(node.children[len(node.children) == 3]) if str(node).startswith("Surv") else "time"
 
 
+def _refuse_dates(design: Design, nodes: Sequence[Node]) -> None:
+    """A time must not move with the day that dates are counted from."""
+    evaluator = responses.evaluator(design)
+    moved = replace(
+        evaluator,
+        origins={name: day + design.holds_dates(name) for name, day in evaluator.origins.items()},
+    )
+    for node in (own for own in nodes if any(map(design.holds_dates, own.columns()))):
+        if not np.allclose(evaluator.open_column(node), moved.open_column(node), equal_nan=True):
+            raise DataError(
+                f"{str(node)!r} holds dates, but a survival time is a duration. Subtract the "
+                "start of "
+                f"follow-up, as in I({node} - start)."
+            )
+
+
 def _follow_up(design: Design, nodes: list[Node]) -> Times:
     events, meaning = _events(design, nodes.pop()) if len(nodes) > 1 else (np.True_, "")
-    if len(nodes) == 1 and design.holds_dates(str(nodes[0]).strip("`")):
-        raise DataError(
-            f"{str(nodes[0])!r} holds dates, but a survival time is a duration. Subtract the "
-            f"start of follow-up, as in Surv(I({nodes[0]} - start), event)."
-        )
     *entries, exit_time = (
         _time(design, own, responses.evaluator(design).column(own)) for own in nodes
     )

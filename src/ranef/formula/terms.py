@@ -95,11 +95,7 @@ class Formula:
 
     def measurements(self) -> list[Node]:
         """The variables that may be read as numbers."""
-        times = (
-            [self.residual.time]
-            if self.residual and self.residual.time and self.residual.kind == "ar1"
-            else []
-        )
+        times = [self.residual.time] if self.residual and self.residual.time else []
         return [self.response, *self.variables(True, self.sides), *self.offsets, *times]
 
     def predictor_columns(self, slopes: bool, groups: bool, sides: Iterable[str]) -> list[str]:

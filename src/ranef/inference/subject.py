@@ -11,11 +11,13 @@ from scipy import special
 
 from ranef.design.design import Design, Rows
 from ranef.families.family import Family, Given, Observed, Response
+from ranef.inference.bayes.predict import simulated
 from ranef.inference.bayes.predictors import Predictors
 from ranef.inference.coefficients import Scale
-from ranef.inference.predictor import given_at, spreads
+from ranef.inference.predictor import SIDES, given_at, spreads
 from ranef.inference.residuals import normal_scores
 from ranef.inference.rows import Groups
+from ranef.inference.simulate import draws
 from ranef.inference.survival import diagnostics
 from ranef.likelihood.estimate import Fitted
 from ranef.posterior.draws import PRIOR, Sampled
@@ -23,6 +25,7 @@ from ranef.runtime.arrays import Floats
 
 DRAWS = 20_000
 """For a fit."""
+MOST_COPIES = 200_000
 WILD = 10.0
 """An error of eta this large comes from an infinite coefficient."""
 
@@ -45,7 +48,7 @@ class Answers(Protocol):
     def check(self) -> pd.DataFrame: ...
     def predict(self, new: Any, kind: str, groups: Groups, level: float) -> pd.DataFrame: ...
     def survival(self, new: Any, times: Any, groups: Groups, level: float) -> pd.DataFrame: ...
-    def simulate(self, n: int, seed: Any, conditional: bool) -> Floats: ...
+
     def means(
         self,
         factor: Any,
@@ -60,7 +63,9 @@ class Answers(Protocol):
         self,
         factor: Any,
         by: Any,
+        adjust: Any = ...,
         *,
+        at: Any = ...,
         control: Any,
         scale: str,
         level: float = ...,
@@ -135,6 +140,30 @@ class Subject:
             given = given._replace(eta=random.normal(given.eta, np.where(errors < WILD, errors, 0)))
         return given.eta, normal_scores(result, given, random)
 
+    @cached_property
+    def counted(self) -> "Subject":
+        """With each row as many times as its case weight, or about in proportion to it."""
+        if (weights := self.response.weights) is None or self.family.free_baseline:
+            return self
+        whole = not np.any(weights % 1) and weights.sum() <= MOST_COPIES
+        each = np.clip(MOST_COPIES / weights.size, 1, 10) / weights.mean()
+        rows = np.arange(weights.size).repeat(
+            np.rint(weights * (1 if whole else each)).clip(1).astype(int)
+        )
+        design = replace(self.design, rows=self.design.rows.take(rows))
+        response = self.response.take(rows)._replace(weights=None)
+        if isinstance(self.result, Fitted):
+            return replace(self, result=self.result._replace(design=design, response=response))
+        model = self.result.specification._replace(design=design, response=response)
+        return replace(self, result=replace(self.result, specification=model))
+
+    def simulate(self, count: int, conditional: bool) -> Floats:
+        """On the mean's scale, for the rows used."""
+        random, result = np.random.default_rng(0), self.result
+        if isinstance(result, Fitted):
+            return np.array(list(draws(result, count, random, conditional)))
+        return simulated(result, count, random, conditional)
+
     def given(self, rows: Rows, sizes: Floats | None = None) -> Given:
         """Each row's distribution at the estimates, or at the parameters' posterior means."""
         if isinstance(self.result, Sampled):
@@ -152,7 +181,7 @@ class Subject:
             return Predictors(self.result, rows, None).at(slice(None))
         given, errors = self.given(rows), _errors(self.result, rows)
         columns = {
-            name: own[:, None] for name, own in list(given._asdict().items())[:4] if np.ndim(own)
+            name: own[:, None] for name in ("eta", *SIDES) if np.ndim(own := getattr(given, name))
         }
         eta = random.normal(columns["eta"], errors[:, None], (rows.length, DRAWS))
         return given._replace(**columns | {"eta": eta})

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 
 from ranef.design.scenario import Scenario
 from ranef.errors import require_choice
@@ -14,8 +15,8 @@ from ranef.plots.lines import around
 from ranef.plots.look import BLUE, INK, RED, Picture, percent, short
 from ranef.plots.view import View
 from ranef.runtime.arrays import Floats, Integers
-from ranef.table.columns import take
-from ranef.table.factor import examples
+from ranef.table.columns import Column, as_numbers, take
+from ranef.table.factor import Factor, examples
 
 RIDGES, MOST_RIDGES, MOST_BARS = 20, 60, 40
 
@@ -34,83 +35,83 @@ def densities(
     require_choice("show", show, ["mean"] + ["observation"] * (family.name != "binomial"))
     shown, labels, choice = view.levels(number, levels, RIDGES if levels is None else MOST_RIDGES)
     typical = view.held(Scenario.typical(view.design), at)
-    draws = _draws(view, typical, number, shown, show == "observation")
+    traits = [name for name in view.traits(number) if name in typical.columns and name not in at]
+    draws = _draws(view, typical, traits, number, shown, show == "observation")
+    if choice:
+        order = np.argsort(np.median(draws[:-1], 1), kind="stable")
+        draws[:-1], labels = draws[order], [labels[j] for j in order]
 
     name = view.name(view.design.groupings[number].name)
     what = "one new observation" if show == "observation" else f"the {view.centre}"
+    named = [view.name(own) for own in traits if own in view.inputs]
     picture = Picture.of(
         0.9 + len(draws) * (0.42 if len(draws) < 10 else 0.27),
         f"The predictive distribution of {what}, by {name}",
         f"Bars hold the middle {percent(view.level)}, and dots are medians. Each shape is scaled "
         "to its own height.",
         view.holding(typical),
+        f"The fitted groups have their own {', '.join(named[:5])}." * bool(named),
         choice,
     )
     axes, limits = picture.subplots(), Interval(view.level).limits(draws)
-    reach = np.quantile(draws, [0.003, 0.997] if show == "observation" else [0.01, 0.99], axis=1)
-    ends = smoothing.padded(
-        smoothing.span(reach, 0), draws, 1.0 if family.name in ("binomial", "beta") else np.inf
-    )
-    bars = (
-        family.discrete
-        and show == "observation"
-        and (family.ordered or ends[1] - ends[0] < MOST_BARS)
-    )
-    values = (
-        view.subject.response.categories
-        if family.ordered
-        else np.arange(np.ceil(ends[0]), ends[1])
-        if bars
-        else draws[0, :0]
-    )
-    shapes = [
-        (values, (own == values[:, None]).mean(1)) if bars else smoothing.density(own, ends)
-        for own in draws
-    ]
-
-    for place, (spots, heights) in enumerate(shapes):
-        colour = RED if place == shown.size else BLUE
-        if bars:
-            axes.bar(
-                spots,
-                -0.85 * heights / heights.max(),
-                0.8 * np.diff(spots).min(initial=1),
-                place,
-                color=colour,
-                alpha=0.4,
-            )
-        else:
-            axes.fill_between(
-                spots, place, place - 0.9 * heights / heights.max(), color=colour, alpha=0.4, lw=0
-            )
+    _ridges(axes, view, draws, show == "observation")
     axes.hlines(range(len(draws)), *limits, color=INK, lw=1.0)
     axes.scatter(np.median(draws, 1), range(len(draws)), 10, INK, zorder=3)
     axes.set_yticks(range(len(draws)), [short(str(own)) for own in (*labels, new)])
     axes.set_ylim(len(draws) - 0.7, -1.05)
     axes.tick_params(axis="y", length=0)
-    if not bars:
-        axes.set_xlim(ends)
     picture.label_axes(view.outcome, name)
     return picture
 
 
-def _draws(view: View, typical: Scenario, number: int, shown: Integers, observed: bool) -> Floats:
+def _ridges(axes: Axes, view: View, draws: Floats, observed: bool) -> None:
+    """Bars for a few categories or counts, and otherwise smooth shapes."""
+    family = view.subject.family
+    reach = np.quantile(draws, [0.003, 0.997] if observed else [0.01, 0.99], axis=1)
+    low, high = smoothing.padded(smoothing.span(reach, 0), draws, view.ceiling)
+    bars = family.discrete and observed and (family.ordered or high - low < MOST_BARS)
+    for place, own in enumerate(draws):
+        style: dict[str, Any] = {
+            "color": RED if place == len(draws) - 1 else BLUE,
+            "alpha": 0.4,
+            "lw": 0,
+        }
+        if bars:
+            spots = (
+                view.subject.response.categories
+                if family.ordered
+                else np.arange(np.ceil(low), high)
+            )
+            heights = (own == spots[:, None]).mean(1)
+            axes.bar(
+                spots,
+                -0.85 * heights / heights.max(),
+                0.8 * np.diff(spots).min(initial=1),
+                place,
+                **style,
+            )
+        else:
+            spots, heights = smoothing.density(own, (low, high))
+            axes.fill_between(spots, place, place - 0.9 * heights / heights.max(), **style)
+            axes.set_xlim(low, high)
+
+
+def _draws(
+    view: View, typical: Scenario, traits: list[str], number: int, shown: Integers, observed: bool
+) -> Floats:
     """The last row is for a new group. Levels of crossed or inner groupings are new in all."""
     design, subject, own = view.design, view.subject, around(view, view.design.rows.codes[number])
-    some = examples(design.rows.codes[number])[[*shown, shown[0]]]
-    names = (
-        name
-        for known in own
-        for node in design.groupings[known].levels.variables
-        for name in node.columns()
-    )
+    some = np.append(examples(design.rows.codes[number])[shown], design.rows.length)
+    columns = {
+        name: _appended(design.rows.frame.columns[name], typical.columns[name]) for name in traits
+    }
     scenario = typical.repeated(some.size).set(
-        {name: take(design.rows.frame.columns[name], some) for name in names}
+        {name: take(column, some) for name, column in columns.items()}
     )
     rows, seen = scenario.rows(range(len(design.groupings))), np.arange(some.size) < len(shown)
     codes = [
-        np.where(seen & (n in own), known, -1).astype(np.int32)
-        for n, known in enumerate(rows.codes)
+        np.where(seen & (n in own), known.take(some, mode="clip"), -1).astype(np.int32)
+        for n, known in enumerate(design.rows.codes)
     ]
     random = np.random.default_rng(0)
     given = subject.possible(replace(rows, codes=codes), random)
@@ -124,3 +125,13 @@ def _draws(view: View, typical: Scenario, number: int, shown: Integers, observed
             if observed
             else view.line(given)
         )
+
+
+def _appended(column: Column, last: Column) -> Column:
+    """`last` is a row of that column, or a number."""
+    if isinstance(column, Factor) and isinstance(last, Factor):
+        return replace(column, codes=np.append(column.codes, last.codes))
+    return np.append(
+        as_numbers(column) if isinstance(column, Factor) else column,
+        last if isinstance(last, np.ndarray) else as_numbers(last),
+    )

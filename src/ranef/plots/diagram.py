@@ -1,5 +1,6 @@
 """The model as a graph: what each quantity depends on. A plate repeats what it holds."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from ranef.posterior.draws import Sampled
 
 LETTER, GAP, MARGIN, MOST_LINES, MOST_GROUPINGS = 0.068, 0.45, 0.1, 6, 5
 """Lengths are in inches."""
+ROUNDED = "round,pad=0,rounding_size=0.07"
 PARAMETER, EFFECT, DATA = "#FFFFFF", "#DCEDF8", "#DDDDDD"
 
 
@@ -28,71 +30,79 @@ class Box(NamedTuple):
 
     @property
     def width(self) -> float:
-        return LETTER * max(map(cell_len, self.lines)) + 2 * MARGIN
+        return LETTER * max(map(cell_len, self.lines), default=0) + 2 * MARGIN
 
     @property
     def height(self) -> float:
         return LINE * len(self.lines) + MARGIN
 
+    @property
+    def bottom(self) -> float:
+        return self.top + self.height
+
+    def __bool__(self) -> bool:
+        return bool(self.lines)
+
+    def draw(self, axes: Axes) -> None:
+        corner, edge = (self.x - self.width / 2, self.top), GREY if self.fill == DATA else BLUE
+        axes.add_patch(
+            FancyBboxPatch(
+                corner, self.width, self.height, ROUNDED, fc=self.fill, ec=edge, zorder=2
+            )
+        )
+        for number, line in enumerate(self.lines):
+            axes.text(
+                self.x,
+                self.top + MARGIN / 2 + (number + 0.5) * LINE,
+                line,
+                ha="center",
+                va="center",
+                size=8,
+            )
+
+
+class Plate(NamedTuple):
+    left: float
+    top: float
+    right: float
+    bottom: float
+    label: str
+
+    def draw(self, axes: Axes) -> None:
+        size = self.right - self.left, self.bottom - self.top
+        axes.add_patch(
+            FancyBboxPatch((self.left, self.top), *size, ROUNDED, fill=False, ec="#AAAAAA", lw=0.8)
+        )
+        axes.text(
+            self.right - 0.05,
+            self.bottom - 0.04,
+            self.label,
+            ha="right",
+            va="bottom",
+            size=7.5,
+            color=GREY,
+        )
+
 
 def diagram(view: View) -> Picture:
-    design, family = view.design, view.subject.family
-    groupings = design.groupings[:MOST_GROUPINGS]
+    design = view.design
     fixed, spreads, rest = _parameters(view)
-    effects = [_effects(view, own) for own in groupings]
-    plates = [f"\N{MULTIPLICATION SIGN} {len(own.levels):,}" for own in groupings]
-    widths = [
-        fixed.width,
-        *(
-            max(a.width, b.width + 2 * MARGIN, 2 * LETTER * cell_len(c) + MARGIN)
-            for a, b, c in zip(spreads, effects, plates, strict=True)
-        ),
-    ]
-    tops, left = [], 0.0
-    first = max(own.height for own in (fixed, *spreads))
-    for box, width in zip((fixed, *spreads), widths, strict=True):
-        tops.append(box._replace(x=left + width / 2, top=first - box.height))
-        left += width + 2 * MARGIN
-    middle = left / 2 - MARGIN
-    effects = [
-        own._replace(x=above.x, top=first + GAP)
-        for own, above in zip(effects, tops[1:], strict=True)
-    ]
-    depth = max((own.top + own.height + 2 * LINE for own in effects), default=first) + GAP
-    centre = (
-        "log hazard ratio"
-        if family.free_baseline
-        else "linear predictor"
-        if family.ordered
-        else "log time scale"
-        if view.subject.response.times
-        else "mean"
-        if family.link.name == "identity"
-        else f"{family.link.name} of the mean"
+    tops, effects, plates = _upper_rows(view, fixed, spreads)
+    bend = max([box.bottom for box in tops] + [plate.bottom for plate in plates])
+    middle = (tops[0].x - tops[0].width / 2 + tops[-1].x + tops[-1].width / 2) / 2
+    inputs, predictor, outcome, rest = _lower_rows(view, rest, middle, bend + GAP)
+    plates.append(
+        _plate(
+            [own for own in (predictor, outcome, inputs) if own],
+            0.0,
+            counted(design.rows.length, "row"),
+        )
     )
-    predictor = _box([centre], PARAMETER)._replace(x=middle, top=depth + MARGIN)
-    outcome = _box([view.name(design.formula.response), f"~ {family.title}"], DATA)._replace(
-        x=middle, top=predictor.top + predictor.height + GAP
-    )
-    inputs = _box(
-        [view.name(own) for own in design.formula.predictor_columns(True, False, design.sides)]
-        or [""],
-        DATA,
-    )
-    half = max(predictor.width, outcome.width) / 2
-    inputs = inputs._replace(x=middle - half - GAP - inputs.width / 2, top=predictor.top)
-    rest = rest._replace(
-        x=middle + half + 1.3 * GAP + rest.width / 2,
-        top=outcome.top + (outcome.height - rest.height) / 2,
-    )
+    boxes = [own for own in (*tops, *effects, inputs, predictor, outcome, rest) if own]
 
-    boxes = [own for own in (*tops, *effects, predictor, outcome, inputs, rest) if own.lines[0]]
-    rows = _around([own for own in (predictor, outcome, inputs) if own.lines[0]], 0.0)
-    (low, high), bottom = (
-        (min(b.x - b.width / 2 for b in boxes) - 0.3, max(b.x + b.width / 2 for b in boxes) + 0.3),
-        max(rows[3], rest.top + rest.height),
-    )
-    low, high = min(low, 0), max(high, left)
+    low = min(own.x - own.width / 2 for own in boxes) - 3 * MARGIN
+    high = max(own.x + own.width / 2 for own in boxes) + 3 * MARGIN
+    bottom = max(plates[-1].bottom, rest.bottom)
     picture = Picture.of(
         bottom + 0.3,
         "The model",
@@ -105,26 +115,64 @@ def diagram(view: View) -> Picture:
     axes = picture.subplots()
     axes.set(xlim=((low + high - width) / 2, (low + high + width) / 2), ylim=(bottom + 0.1, -0.1))
     axes.set_axis_off()
-    for box, label, room in zip(effects, plates, widths[1:], strict=True):
-        _plate(axes, _around([box], room), label)
-    _plate(axes, rows, counted(design.rows.length, "row"))
+    for plate in plates:
+        plate.draw(axes)
     for box in boxes:
-        _draw(axes, box)
+        box.draw(axes)
     for start, end in [*zip(tops[1:], effects, strict=True), (predictor, outcome)]:
-        _arrow(axes, (start.x, start.top + start.height), (end.x, end.top))
-    sources = [own for own in (tops[0], *effects) if own.lines[0]]
-    for number, start in enumerate(sources):
-        tip = middle + predictor.width * 0.7 * ((number + 0.5) / len(sources) - 0.5), predictor.top
-        _arrow(axes, (start.x, start.top + start.height), tip, depth - GAP)
-    for start, end_box, side in ((inputs, predictor, 1), (rest, outcome, -1)):
-        if start.lines[0]:
-            level = end_box.top + end_box.height / 2
-            _arrow(
-                axes,
-                (start.x + side * start.width / 2, level),
-                (end_box.x - side * end_box.width / 2, level),
-            )
+        _arrow(axes, (start.x, start.bottom), (end.x, end.top))
+    _fan(axes, [own for own in (tops[0], *effects) if own], predictor, bend)
+    _sideways(axes, inputs, predictor)
+    _sideways(axes, rest, outcome)
     return picture
+
+
+def _upper_rows(
+    view: View, fixed: Box, spreads: list[Box]
+) -> tuple[list[Box], list[Box], list[Plate]]:
+    """The parameters side by side, and below each grouping's its effects on their plate."""
+    floor = max(own.height for own in (fixed, *spreads))
+    tops, effects, plates, left = (
+        [fixed._replace(x=fixed.width / 2, top=floor - fixed.height)],
+        [],
+        [],
+        fixed.width,
+    )
+    for spread, grouping in zip(spreads, view.design.groupings, strict=False):
+        box, label = _effects(view, grouping), f"\N{MULTIPLICATION SIGN} {len(grouping.levels):,}"
+        width = max(spread.width, box.width + 2 * MARGIN, 2 * LETTER * len(label) + MARGIN)
+        x, left = left + 2 * MARGIN + width / 2, left + 2 * MARGIN + width
+        tops.append(spread._replace(x=x, top=floor - spread.height))
+        effects.append(box._replace(x=x, top=floor + GAP))
+        plates.append(_plate(effects[-1:], width, label))
+    return tops, effects, plates
+
+
+def _lower_rows(view: View, rest: Box, x: float, top: float) -> tuple[Box, Box, Box, Box]:
+    """The predictors' columns, the linear predictor, the outcome, and the other parameters."""
+    design = view.design
+    predictor = _box([_predictor_name(view)], PARAMETER)._replace(x=x, top=top + MARGIN)
+    outcome = _box([view.name(design.formula.response), f"~ {view.subject.family.title}"], DATA)
+    outcome = outcome._replace(x=x, top=predictor.bottom + GAP)
+    inputs, reach = (
+        _box([view.name(own) for own in view.inputs], DATA),
+        max(predictor.width, outcome.width) / 2,
+    )
+    inputs = inputs._replace(x=x - reach - GAP - inputs.width / 2, top=predictor.top)
+    rest = rest._replace(
+        x=x + reach + 1.3 * GAP + rest.width / 2,
+        top=outcome.top + (outcome.height - rest.height) / 2,
+    )
+    return inputs, predictor, outcome, rest
+
+
+def _predictor_name(view: View) -> str:
+    family = view.subject.family
+    if view.subject.response.times is not None:
+        return "log hazard ratio" if family.free_baseline else "log time scale"
+    if family.ordered:
+        return "linear predictor"
+    return "mean" if family.link.name == "identity" else f"{family.link.name} of the mean"
 
 
 def _parameters(view: View) -> tuple[Box, list[Box], Box]:
@@ -160,9 +208,9 @@ def _parameters(view: View) -> tuple[Box, list[Box], Box]:
     rest += found.get("thresholds", []) + ["baseline hazard"] * family.free_baseline
     rest += [f"{design.series.residual.kind} correlation"] if design.series else []
     return (
-        _box(fixed or [""], PARAMETER),
+        _box(fixed, PARAMETER),
         [_box(list(spreads(own.name)), PARAMETER) for own in design.groupings[:MOST_GROUPINGS]],
-        _box([stated(own, view.name(own)) for own in rest] or [""], PARAMETER),
+        _box([stated(own, view.name(own)) for own in rest], PARAMETER),
     )
 
 
@@ -179,66 +227,31 @@ def _box(lines: list[str], fill: str) -> Box:
     return Box([short(own, 60) for own in lines], fill)
 
 
-def _around(boxes: list[Box], least: float) -> tuple[float, float, float, float]:
-    """A plate's left, top, right and bottom, with room for its label."""
+def _plate(boxes: list[Box], least: float, label: str) -> Plate:
+    """With room for its label."""
     reach = [(own.x, max(own.width / 2 + MARGIN, least / 2)) for own in boxes]
-    bottom = max(own.top + own.height for own in boxes) + LINE + MARGIN
-    return (
-        min(x - r for x, r in reach),
+    top, bottom = (
         min(own.top for own in boxes) - MARGIN,
-        max(x + r for x, r in reach),
-        bottom,
+        max(own.bottom for own in boxes) + LINE + MARGIN,
     )
+    return Plate(min(x - r for x, r in reach), top, max(x + r for x, r in reach), bottom, label)
 
 
-def _plate(axes: Axes, edges: tuple[float, float, float, float], label: str) -> None:
-    left, top, right, bottom = edges
-    axes.add_patch(
-        FancyBboxPatch(
-            (left, top),
-            right - left,
-            bottom - top,
-            "round,pad=0,rounding_size=0.05",
-            fill=False,
-            ec="#AAAAAA",
-            lw=0.8,
-        )
-    )
-    axes.text(right - 0.05, bottom - 0.04, label, ha="right", va="bottom", size=7.5, color=GREY)
+def _fan(axes: Axes, sources: list[Box], target: Box, bend: float) -> None:
+    """Straight down to `bend`, clear of the plates, and from there together."""
+    for number, start in enumerate(sources):
+        axes.plot([start.x] * 2, [start.bottom, bend], color=GREY, lw=1.0)
+        share = (number + 0.5) / len(sources) - 0.5
+        _arrow(axes, (start.x, bend), (target.x + 0.7 * share * target.width, target.top))
 
 
-def _draw(axes: Axes, box: Box) -> None:
-    corner = box.x - box.width / 2, box.top
-    axes.add_patch(
-        FancyBboxPatch(
-            corner,
-            box.width,
-            box.height,
-            "round,pad=0,rounding_size=0.08",
-            fc=box.fill,
-            ec=GREY if box.fill == DATA else BLUE,
-            lw=1.0,
-            zorder=2,
-        )
-    )
-    for number, line in enumerate(box.lines):
-        axes.text(
-            box.x,
-            box.top + MARGIN / 2 + (number + 0.5) * LINE,
-            line,
-            ha="center",
-            va="center",
-            size=8,
-        )
+def _sideways(axes: Axes, start: Box, end: Box) -> None:
+    if start:
+        side, level = math.copysign(0.5, end.x - start.x), end.top + end.height / 2
+        _arrow(axes, (start.x + side * start.width, level), (end.x - side * end.width, level))
 
 
-def _arrow(
-    axes: Axes, start: tuple[float, float], end: tuple[float, float], bend: float | None = None
-) -> None:
-    """Straight down to `bend`, clear of the plates, and from there to its end."""
-    if bend is not None and bend > start[1]:
-        axes.plot([start[0]] * 2, [start[1], bend], color=GREY, lw=1.0)
-        start = start[0], bend
+def _arrow(axes: Axes, start: tuple[float, float], end: tuple[float, float]) -> None:
     axes.add_patch(
         FancyArrowPatch(
             start, end, arrowstyle="-|>", mutation_scale=9, color=GREY, lw=1.0, shrinkA=0, shrinkB=0

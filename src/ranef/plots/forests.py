@@ -5,7 +5,6 @@ from typing import Any, cast
 
 import numpy as np
 import pandas as pd
-from matplotlib import ticker
 from matplotlib.axes import Axes
 
 from ranef.errors import RanefError, require_choice
@@ -14,7 +13,7 @@ from ranef.inference.coefficients import Scale, scale_name
 from ranef.inference.compare import check_same_data, comparison_table
 from ranef.inference.propagation import COLUMNS
 from ranef.likelihood.estimate import Fitted
-from ranef.plots.look import BLUE, GREY, RED, SKY, Picture, short, swatch, wrapped
+from ranef.plots.look import BLUE, GREY, RED, SKY, Picture, logarithmic, short, swatch, wrapped
 from ranef.plots.view import View, chosen, quietly
 from ranef.runtime.arrays import Floats
 
@@ -34,6 +33,8 @@ def coefficients(view: View, terms: Any = None, scale: Scale = "link") -> Pictur
         slopes = table[thresholds:].loc[
             lambda own: ~own["term"].str.fullmatch(r"(\w+: )?Intercept")
         ]
+        if scale != "link":  # the other predictors' ratios are of other things
+            slopes = slopes[slopes["term"].isin(view.design.fixed.names)]
         table = slopes if len(slopes) else table
     if table.empty:
         raise RanefError("The model has no coefficients to plot.")
@@ -41,20 +42,27 @@ def coefficients(view: View, terms: Any = None, scale: Scale = "link") -> Pictur
     if (infinite := np.isnan(values[1])).any():
         values[:, infinite] = np.nan
         notes.append("A term without a bar has no finite estimate.")
+    notes += ["Only some terms are named."] * (len(table) > MOST_LABELS)
     picture = Picture.of(
         _height(len(table), 1.4),
         f"Fixed effects on {view.name(view.design.formula.response)}",
         *notes,
     )
     axes = picture.subplots()
-    _forest(axes, values, [view.name(own) for own in table["term"]], float(ratios))
+    _forest(
+        axes,
+        values,
+        [view.name(own) for own in table["term"]],
+        float(ratios),
+        wrap=len(table) <= 30,
+    )
     link = view.subject.family.link.name
     axes.set_xlabel(
         scale_name(view.subject.model, scale)
         or "coefficient" + f", on the {link} scale" * (link != "identity")
     )
     if ratios:
-        _logarithmic(axes)
+        logarithmic(axes, "x")
     return picture
 
 
@@ -175,7 +183,12 @@ def _height(count: int, spacing: float = 1.0) -> float:
 
 
 def _forest(
-    axes: Axes, values: Floats, labels: Sequence[str], reference: float, colours: Any = BLUE
+    axes: Axes,
+    values: Floats,
+    labels: Sequence[str],
+    reference: float,
+    colours: Any = BLUE,
+    wrap: bool = False,
 ) -> None:
     """`values` has the estimates and limits, from the top down."""
     count = values.shape[1]
@@ -187,20 +200,10 @@ def _forest(
     axes.set_ylim(*((1.02 * count, -0.02 * count) if many else (count - 0.4, -0.6)))
     if labels:
         step = -(-count // 20) if many else 1
-        axes.set_yticks(np.arange(0, count, step) + many, [short(own) for own in labels[::step]])
+        axes.set_yticks(
+            np.arange(0, count, step) + many,
+            ["\n".join(wrapped(own, 42)[:2]) if wrap else short(own) for own in labels[::step]],
+        )
     if not many:
         axes.grid(axis="y", lw=0.5)
         axes.tick_params(axis="y", length=0)
-
-
-def _logarithmic(axes: Axes) -> None:
-    axes.set_xscale("log")
-    low, high = axes.get_xlim()
-    steps = (1.0, 2.0, 5.0) if high < 300 * low else (1.0,)
-    axes.xaxis.set_major_locator(
-        ticker.MaxNLocator(7, steps=[1, 2, 5, 10])
-        if high < 6 * low
-        else ticker.LogLocator(subs=steps)
-    )
-    axes.xaxis.set_major_formatter("{x:g}")
-    axes.xaxis.set_minor_locator(ticker.NullLocator())

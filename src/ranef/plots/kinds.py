@@ -11,11 +11,13 @@ from ranef.inference.intervals import check_level
 from ranef.inference.subject import Subject
 from ranef.plots import (
     chains,
+    curves,
     densities,
     diagram,
     forests,
-    groups,
     means,
+    panels,
+    pooling,
     replicates,
     residuals,
     survival,
@@ -26,9 +28,9 @@ from ranef.plots.view import View
 KINDS: dict[str, Callable[..., Picture]] = {
     "coefficients": forests.coefficients,
     "effects": forests.effects,
-    "groups": groups.panels,
-    "curves": groups.curves,
-    "pooling": groups.pooling,
+    "groups": panels.panels,
+    "curves": curves.curves,
+    "pooling": pooling.pooling,
     "densities": densities.densities,
     "means": means.means,
     "survival": survival.survival,

@@ -1,6 +1,6 @@
 """The groups' own lines, and the data under them."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,12 +9,12 @@ from matplotlib.collections import LineCollection
 
 from ranef.design.groups import cross
 from ranef.design.scenario import Scenario
-from ranef.plots.look import BAND, GREY, series, swatch
+from ranef.plots.look import BAND, GREY, Picture, series, swatch
 from ranef.plots.view import Scale, View
 from ranef.runtime.arrays import Codes, Floats, Integers
 from ranef.table.factor import examples
 
-MOST_POINTS = 400
+MOST_POINTS, MOST_LINES = 400, 1_000
 
 
 class Lines(NamedTuple):
@@ -142,11 +142,51 @@ def colours_of(by: Scale, codes: Codes) -> list[Any]:
 def series_key(by: Scale, x: Scale) -> list[tuple[Any, str]]:
     plain = {"marker": ""} if x.labels is None else {}
     return [
-        (swatch(**series(code, by.places.size) | plain), label)
-        for code, label in enumerate(by.labels or ())
+        (swatch(**series(code, by.places.size) | plain), name)
+        for code, name in enumerate(by.labels or ())
     ]
 
 
 def dodge(code: int, by: Scale) -> float:
     """How far a series stands aside at a factor's level."""
     return (code - (by.places.size - 1) / 2) * min(0.12, 0.7 / by.places.size)
+
+
+def limit(axes: Axes, view: View, lines: Floats) -> None:
+    """A few wild lines or limits must not flatten the rest."""
+    known = np.r_[view.subject.response.values, lines[np.isfinite(lines)]]
+    (low, high), room = axes.get_ylim(), 0.4 * np.ptp(known)
+    high = min(high, known.max() + room)
+    axes.set_ylim(
+        max(
+            low,
+            known.min() - room,
+            -np.inf if view.subject.family.linear or known.min() < 0 else -0.05 * high,
+        ),
+        high,
+    )
+
+
+def label(picture: Picture, view: View, x: Scale, by: Scale) -> None:
+    picture.label_axes(view.name(x.name), view.outcome)
+    if by.name:
+        picture.key(series_key(by, x), view.name(by.name))
+
+
+def comparable(
+    view: View, number: int, lines: Lines, typical: Scenario, stated: Collection[str], *varied: str
+) -> tuple[Scenario, str]:
+    """The lines at the same values, but for each group's own traits; and a note that says so."""
+    traits = [name for name in view.traits(number) if name not in (*stated, *varied)]
+    ids = (
+        name
+        for own in lines.within
+        for node in view.design.groupings[own].levels.variables
+        for name in node.columns()
+    )
+    kept = {*traits, *ids, *varied}
+    scenario = lines.scenario.set(
+        {name: own for name, own in typical.columns.items() if name not in kept}
+    )
+    named = [view.name(name) for name in traits if name in view.inputs]
+    return scenario, f"Each group has its own {', '.join(named[:5])}." * bool(named)

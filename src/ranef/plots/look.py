@@ -9,7 +9,7 @@ from threading import RLock
 from typing import Any
 
 import matplotlib as mpl
-from matplotlib import dates, font_manager
+from matplotlib import dates, font_manager, ticker
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.backend_bases import RendererBase
@@ -171,6 +171,16 @@ def series(number: int, count: int) -> dict[str, Any]:
     return {"color": colour, "marker": MARKERS[number % len(MARKERS)]}
 
 
+def key_above(axes: Axes, entries: Sequence[tuple[Artist, str]]) -> None:
+    axes.legend(
+        *zip(*entries, strict=True),
+        loc="lower left",
+        bbox_to_anchor=(0, 1),
+        ncols=3,
+        borderaxespad=0,
+    )
+
+
 def swatch(**style: Any) -> Line2D:
     return Line2D([], [], **style)
 
@@ -225,4 +235,19 @@ def read_labels(labels: Mapping[str, str] | None) -> dict[str, str]:
 
 
 def renamed(text: object, labels: Mapping[str, str]) -> str:
-    return short(labels.get(str(text), str(text)), 60)
+    return short(labels.get(str(text), str(text)), 80)
+
+
+def logarithmic(axes: Axes, side: str) -> None:
+    """With plain numbers at the ticks."""
+    axes.set(**{f"{side}scale": "log"})
+    axis = axes.xaxis if side == "x" else axes.yaxis
+    low, high = axis.get_view_interval()
+    steps = (1.0, 2.0, 5.0) if high < 300 * low else (1.0,)
+    axis.set_major_locator(
+        ticker.MaxNLocator(7, steps=[1, 2, 5, 10])
+        if high < 6 * low
+        else ticker.LogLocator(subs=steps)
+    )
+    axis.set_major_formatter("{x:g}")
+    axis.set_minor_locator(ticker.NullLocator())

@@ -1,14 +1,13 @@
 """The data beside data that the model, or its priors, would give."""
 
-from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from matplotlib.axes import Axes
 
 from ranef.errors import RanefError
 from ranef.families.family import Times
-from ranef.families.responses import is_pair
-from ranef.inference.bayes.predict import simulate
 from ranef.plots import smoothing
 from ranef.plots.look import INK, SKY, Picture, categories, swatch
 from ranef.plots.survival import Steps
@@ -26,8 +25,7 @@ def predictive_check(view: View, group: str | None = None) -> Picture:
     view.require_distribution("survival")
     if view.subject.prior_only:
         return prior_check(view, group)
-    answers, source = view.subject.answers, "posterior" if view.subject.bayesian else "fitted model"
-    return _check(view, group, source, lambda count, own: answers.simulate(count, 0, own))
+    return _check(view.counted, group, "posterior" if view.subject.bayesian else "fitted model")
 
 
 def prior_check(view: View, group: str | None = None) -> Picture:
@@ -37,32 +35,16 @@ def prior_check(view: View, group: str | None = None) -> Picture:
         )
     if not view.subject.prior_only:
         settings = prior.draws.settings._replace(chains=1, draws=MOST_SETS)
-        prior = Sampled(
-            prior.specification, sample_prior(build_model(prior.specification), settings)
-        )
+        prior = replace(prior, draws=sample_prior(build_model(prior.specification), settings))
     return _check(
-        view,
-        group,
-        "priors",
-        lambda count, _: simulate(prior, count, np.random.default_rng(0), True),
+        replace(view, subject=replace(view.subject, result=prior)).counted, group, "priors"
     )
 
 
-def _check(
-    view: View, group: str | None, source: str, draw: Callable[[int, bool], Floats]
-) -> Picture:
-    """`draw` takes a count, and whether the groups keep their own effects."""
+def _check(view: View, group: str | None, source: str) -> Picture:
     design, response = view.design, view.subject.response
     count = int(np.clip(MOST_NUMBERS // design.rows.length, FEWEST_SETS, MOST_SETS))
-
-    def drawn(own: bool) -> Floats:
-        sets = draw(count, own)[:, design.rows.frame.used]
-        return (
-            sets / response.sizes
-            if is_pair(design.formula.response) and response.sizes is not None
-            else sets
-        )
-
+    drawn = partial(view.subject.simulate, count)
     number = view.grouping(group) if design.groupings or group is not None else None
     grouped = (
         number is not None
@@ -77,7 +59,7 @@ def _check(
     picture = Picture.of(2.9, f"The data, and {count} sets simulated from the {source}", verdict)
     axes, *second = picture.panels(1 + grouped, 2)
     if response.times is not None:
-        picture.note += _survival(axes, response.times, response.weights, drawn(True))
+        picture.note += _survival(axes, response.times, drawn(True))
     else:
         _distribution(axes, view, drawn(True), source == "priors")
     axes.set_xlabel(view.name(design.formula.response) if response.labels else view.outcome)
@@ -86,15 +68,11 @@ def _check(
         means = np.array(
             [np.bincount(codes, own) for own in (response.values, *drawn(False))]
         ) / np.bincount(codes)
-        _densities(second[0], means[0], means[1:], source == "priors", _most(view))
+        _densities(second[0], means[0], means[1:], source == "priors", view.ceiling)
         second[0].set_xlabel(f"mean of each {view.name(design.groupings[number].name)}")
         picture.note += " On the right, each set has new groups."
     picture.key([(swatch(color=INK), "data"), (swatch(color=SKY), "simulated")])
     return picture
-
-
-def _most(view: View) -> float:
-    return 1.0 if view.subject.family.name in ("binomial", "beta") else np.inf
 
 
 def _distribution(axes: Axes, view: View, sets: Floats, wide: bool) -> None:
@@ -105,7 +83,7 @@ def _distribution(axes: Axes, view: View, sets: Floats, wide: bool) -> None:
     elif labels:
         values = response.categories if family.ordered else np.arange(2.0)
     else:
-        return _densities(axes, data, sets, wide, _most(view))
+        return _densities(axes, data, sets, wide, view.ceiling)
     shares = (
         np.array(
             [
@@ -152,20 +130,19 @@ def _densities(axes: Axes, data: Floats, sets: Floats, wide: bool, most: float) 
     axes.locator_params(axis="x", nbins=6)
 
 
-def _survival(axes: Axes, times: Times, weights: Floats | None, sets: Floats) -> str:
+def _survival(axes: Axes, times: Times, sets: Floats) -> str:
     """Censored times cannot be compared one by one, but their curves can. Returns a note."""
     moments = np.linspace(0, times.last, 200)
-    weights = np.ones(times.lower.size) if weights is None else weights
 
     def beyond(values: Floats) -> Floats:
-        ended = np.bincount(moments.searchsorted(values), weights, moments.size + 1)[:-1]
-        return np.asarray(1 - ended.cumsum() / weights.sum())
+        ended = np.bincount(moments.searchsorted(values), minlength=moments.size + 1)[:-1]
+        return np.asarray(1 - ended.cumsum() / values.size)
 
     for own in sets:
         axes.plot(moments, beyond(own), color=SKY, lw=0.7, alpha=0.6)
     axes.set(ylabel="share without an event", xlim=(0, None))
     if (times.exact | times.censored).all():
-        (curve,) = Steps.by_group(times, weights, np.zeros(weights.size, np.int32), 0.95)
+        (curve,) = Steps.by_group(times, None, np.zeros(times.lower.size, np.int32), 0.95)
         axes.step(curve.times, curve.band[0], where="post", color=INK)
         return " The data's curve is Kaplan and Meier's."
     for own in (times.lower, times.upper):

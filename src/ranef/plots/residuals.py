@@ -16,6 +16,7 @@ SHADES = LinearSegmentedColormap.from_list("ranef", ["#BFDDF0", BLUE, "#00283F"]
 
 
 def residuals(view: View, x: str | None = None) -> Picture:
+    view = view.counted
     subject = view.subject
     eta, values = subject.residuals
     identity = subject.family.link.name == "identity"
@@ -38,13 +39,14 @@ def residuals(view: View, x: str | None = None) -> Picture:
         _cloud(axes, scale, values)
         _local_means(axes, scale, values, view.level)
         axes.set_xlabel(view.name(scale.name))
+        axes.locator_params(axis="x", nbins=5)
         scale.mark(axes, 3.0)
     panels[0].set_ylabel(_name(view))
     return picture
 
 
 def qq(view: View) -> Picture:
-    found = {_name(view) + "s": view.subject.residuals[1]}
+    found = {_name(view) + "s": view.subject.counted.residuals[1]}
     for (group, term), values in standard_effects(view.subject.result).items():
         if values.size > 2 and len(found) < MOST_PANELS:
             found[f"{view.name(group)}: {view.name(term)}"] = values

@@ -23,6 +23,7 @@ from ranef.plots.look import (
     GREY,
     INK,
     Picture,
+    key_above,
     percent,
     read_labels,
     renamed,
@@ -154,6 +155,7 @@ def survival(
         "Kaplan-Meier curves are not adjusted for other predictors." * bool(held and plain),
         f"They and the counts take the rows nearest to each value of {view.name(others.name)}."
         * bool(nearest and plain),
+        late_entry(times),
         "Times known only to an interval have no Kaplan-Meier or Cox curves." * (not plain),
     )
     axes = _frame(
@@ -175,18 +177,16 @@ def survival(
             )
         if rival is not None:
             axes.step(jumps, rival[code], where="post", color=colour, lw=1.2, ls=":")
-    for code, moments, band in (
+    for code, steps, band in (
         Steps.by_group(times, subject.response.weights, others.codes, view.level) if plain else ()
     ):
-        axes.step(moments, band[0], where="post", color=series(code, len(labels))["color"], lw=0.7)
+        axes.step(steps, band[0], where="post", color=series(code, len(labels))["color"], lw=0.7)
     _zoom(axes)
     key = [(swatch(color=INK, lw=2.0), subject.family.title)] + [
         (swatch(color=INK, lw=0.7), "Kaplan-Meier")
     ] * plain
     key += [(swatch(color=INK, lw=1.2, ls=":"), "Cox")] * (rival is not None)
-    axes.legend(
-        *zip(*key, strict=True), loc="lower left", bbox_to_anchor=(0, 1), ncols=3, borderaxespad=0
-    )
+    key_above(axes, key)
     return picture
 
 
@@ -216,7 +216,7 @@ def _first_predictor(view: View, at: Mapping[str, Any]) -> str | None:
         if name not in at
         and (view.is_continuous(name) or view.axis(name).places.size <= MOST_SERIES)
     )
-    return several[0] if several else next(fitting, None)
+    return several[0] if several else min(fitting, key=view.is_continuous, default=None)
 
 
 def _cox(view: View, rows: Rows, moments: Floats) -> Floats | None:
@@ -230,6 +230,16 @@ def _cox(view: View, rows: Rows, moments: Floats) -> Floats | None:
         curve_table(fitted, "survival", rows, moments, "average", view.level)["estimate"]
         .to_numpy()
         .reshape(rows.length, -1)
+    )
+
+
+def late_entry(times: Times) -> str:
+    if times.entry is None or not times.entry.min():
+        return ""
+    return (
+        f"Nobody is at risk before {times.entry.min():g}, and few may be soon after. The model's "
+        "curves "
+        "start from time 0, so they rest on its assumptions there."
     )
 
 

@@ -1,9 +1,8 @@
 """What a plot is asked to show: its columns, its groups, and the names that it gives them."""
 
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +10,7 @@ from matplotlib.axes import Axes
 
 from ranef.design.design import Design, Rows
 from ranef.design.scenario import Scenario
-from ranef.errors import RanefError, RanefWarning, listing, nearest
+from ranef.errors import RanefError, heard, listing, nearest
 from ranef.families.family import Given
 from ranef.families.lifetime import Lifetime
 from ranef.families.responses import is_pair
@@ -23,7 +22,7 @@ from ranef.inference.subject import Subject
 from ranef.plots.look import calendar, categories, percent, renamed
 from ranef.runtime.arrays import Codes, Floats, Integers
 from ranef.table.columns import Column, as_numbers, sorted_levels, take
-from ranef.table.factor import examples, spell
+from ranef.table.factor import Factor, examples, spell
 
 POINTS, FEW_VALUES, MOST_SERIES, MOST_HELD = 41, 5, 20, 5
 
@@ -70,6 +69,11 @@ class View:
     def interval(self) -> str:
         return f"{percent(self.level)} {'credible' if self.subject.bayesian else 'confidence'}"
 
+    @property
+    def counted(self) -> "View":
+        """For plots of the rows themselves, where a case weight must show."""
+        return replace(self, subject=self.subject.counted)
+
     def name(self, text: object) -> str:
         return renamed(text, self.labels)
 
@@ -92,32 +96,56 @@ class View:
         """What the lines are."""
         return "median" if self.subject.response.times else "mean"
 
-    def predictors(self, slopes_of: int | None = None) -> list[str]:
-        """The columns of the predictors, covariates first. So are the slopes of that grouping."""
-        design = self.design
-        names = [n for node in design.formula.variables(True, design.sides) for n in node.columns()]
-        sources = () if slopes_of is None else design.groupings[slopes_of].sources
-        varying = {
-            n for bar in sources for term in bar.terms for node in term for n in node.columns()
-        }
-        return sorted(
-            dict.fromkeys(names),
-            key=lambda name: (name not in varying, not self.is_continuous(name)),
+    @property
+    def inputs(self) -> list[str]:
+        """The columns that a prediction reads, but for those that only name groups."""
+        formula = self.design.formula
+        return list(
+            dict.fromkeys(
+                [*formula.predictor_columns(True, False, formula.sides), *formula.strata_columns()]
+            )
         )
 
+    @property
+    def ceiling(self) -> float:
+        """Of the outcome."""
+        return 1.0 if self.subject.family.name in ("binomial", "beta") else np.inf
+
+    def predictors(self, number: int | None = None) -> list[str]:
+        """Covariates first. Before those, a grouping's slopes and what else varies within it."""
+        design = self.design
+        names = [n for node in design.formula.variables(True, design.sides) for n in node.columns()]
+        sources = () if number is None else design.groupings[number].sources
+        slopes = {
+            n for bar in sources for term in bar.terms for node in term for n in node.columns()
+        }
+        fixed = [] if number is None else self.traits(number)
+        return sorted(
+            dict.fromkeys(names),
+            key=lambda n: (n not in slopes, n in fixed, not self.is_continuous(n)),
+        )
+
+    def traits(self, number: int) -> list[str]:
+        """The columns, other than offsets, that are the same in all of a group's rows."""
+        codes, formula = self.design.rows.codes[number], self.design.formula
+        some, columns = examples(codes)[codes], self.design.rows.frame.columns
+        offsets = {name for node in formula.offsets for name in node.columns()}
+        values = {
+            name: own.codes if isinstance(own, Factor) else own
+            for name, own in columns.items()
+            if name not in offsets
+        }
+        return [name for name, own in values.items() if np.array_equal(own, own[some])]
+
     def is_continuous(self, name: str) -> bool:
-        if self.design.is_factor(name):
+        coded = (node for node, own in self.design.encoder.factors.items() if own.kind != "logical")
+        if self.design.is_factor(name) or any(name in node.columns() for node in coded):
             return False
         values = as_numbers(self.design.rows.frame.columns[name])
         return bool(((values > values.min()) & (values < values.max())).any())
 
     def column(self, option: str, name: object) -> str:
-        formula = self.design.formula
-        known = list(
-            dict.fromkeys(
-                [*formula.predictor_columns(True, False, formula.sides), *formula.strata_columns()]
-            )
-        )
+        known = self.inputs
         if not isinstance(name, str) or name not in known:
             has = f"It has {listing(known, 20)}." if known else "It has none."
             raise RanefError(
@@ -201,10 +229,8 @@ class View:
 
     def holding(self, scenario: Scenario, *varied: str) -> str:
         """A note of the other predictors' values in the first row."""
-        parts, formula = [], self.design.formula
-        for name in dict.fromkeys(
-            [*formula.predictor_columns(True, False, formula.sides), *formula.strata_columns()]
-        ):
+        parts = []
+        for name in self.inputs:
             if name not in varied:
                 first = take(scenario.columns[name], np.zeros(1, np.int64))
                 value = (
@@ -304,8 +330,6 @@ def chosen(complaint: str, wanted: object, names: Sequence[str], most: int) -> I
     return np.array([places[name] for name in dict.fromkeys(listed)])
 
 
-@contextmanager
-def quietly() -> Iterator[None]:
+def quietly() -> AbstractContextManager[list[str]]:
     """Warnings about made-up rows would name rows that the user never saw. Gaps show as gaps."""
-    with warnings.catch_warnings(action="ignore", category=RanefWarning):
-        yield
+    return heard(silently=True)

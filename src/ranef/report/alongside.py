@@ -60,6 +60,9 @@ def _sizes(subject: Subject) -> Cells:
     for name, value in (("sigma", subject.answers.sigma), ("shape", subject.answers.shape)):
         if value is not None:
             yield name, significant(value)
+    for name, origin in subject.design.encoder.origins.items():
+        if subject.design.holds_dates(name) and not subject.design.is_factor(name):
+            yield f"day 0 of {name}", subject.design.spelled(name, origin)
     yield "rows", f"{subject.design.rows.length:,}"
     for grouping in subject.design.groupings:
         yield f"levels of {grouping.name}", f"{len(grouping.levels):,}"

@@ -243,7 +243,7 @@ def _count_checks(evidence: Evidence) -> Iterator[Check]:
         seen = int(np.sum(evidence.model.response.values == 0))
         expected = float(evidence.zeros.mean())
         p = (1 + np.sum(evidence.zeros >= seen)) / (1 + evidence.zeros.size)
-        finding = f"There are {seen:,} zeros, where the model expects {expected:,.0f}."
+        finding = f"The number of zeros is {seen:,}, where the model expects {expected:,.0f}."
         remedy = "Try the negbinomial family, or a zero_inflation formula, and compare the models."
         yield _row(
             "excess zeros",

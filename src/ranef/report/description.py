@@ -50,18 +50,19 @@ def model_lines(fitted: Fitted) -> Iterator[str]:
 
 def response_lines(model: Observed) -> Iterator[str]:
     design, family = model.design, model.family
-    values, _, sizes, _, labels, categories, times = model.response
+    values, weights, sizes, _, labels, categories, times = model.response
+    each = np.ones(values.size) if weights is None else weights
     if times is not None:
         yield event_line(times)
     elif categories.size:
-        counts = np.bincount(categories.searchsorted(values))
-        yield " < ".join(f"{label} ({n:,})" for label, n in zip(labels, counts, strict=True))
+        counts = np.bincount(categories.searchsorted(values), each)
+        yield " < ".join(f"{label} ({n:,.10g})" for label, n in zip(labels, counts, strict=True))
     elif labels:
-        successes, failures = int(values.sum()), int((1 - values).sum())
+        successes, failures = each @ values, each @ (1 - values)
         outcome = f"{design.formula.response} = {labels[1]}"
-        yield f"success is {outcome} ({successes:,}), against {labels[0]} ({failures:,})"
+        yield f"success is {outcome} ({successes:,.10g}), against {labels[0]} ({failures:,.10g})"
     elif family.discrete and sizes is not None:
-        yield f"{values @ sizes:,.0f} successes in {sizes.sum():,.0f} trials"
+        yield f"{each * values @ sizes:,.0f} successes in {each @ sizes:,.0f} trials"
 
 
 def event_line(times: Times) -> str:

@@ -47,15 +47,15 @@ def grid_of(table: pd.DataFrame) -> Grid:
     """Any table, whose leading columns of text are its labels."""
 
     def spelled(name: object, value: object) -> str:
+        if value is pd.NA or value is pd.NaT or (isinstance(value, float) and math.isnan(value)):
+            return "-"
         if not isinstance(value, float):
             return str(value)
-        if math.isnan(value):
-            return "-"
         return p_value(value) if name in ("p_value", "p_bootstrap") else f"{value:z.6g}"
 
     labels = sum(1 for _ in takewhile(lambda kind: kind.kind == "O", table.dtypes))
     rows = [list(map(spelled, table.columns, row)) for row in table.itertuples(index=False)]
-    return Grid(list(table.columns), rows, labels)
+    return Grid(list(map(str, table.columns)), rows, labels)
 
 
 def _text_lines(section: Section) -> list[str]:

@@ -1,10 +1,9 @@
 """A full report: its parts in order, and the file that holds them."""
 
-import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from ranef.errors import RanefError, RanefWarning
+from ranef.errors import RanefError, heard
 from ranef.likelihood.estimate import Fitted
 from ranef.report.blocks import Block, Caution, Heading, Report
 from ranef.report.description import model_name
@@ -57,18 +56,14 @@ def compose(context: Context, title: str | None, source: File | str | None) -> R
     blocks: list[Block] = []
     with (
         Progress("Writing the report", len(parts)) as progress,
-        warnings.catch_warnings(record=True) as caught,
+        heard(silently=True) as said,
     ):
-        warnings.simplefilter("always", RanefWarning)
         for part in parts:
             blocks += attempt("The rest of this part", part(context))
             progress.step()
-    notes = [
-        *subject.answers.notes,
-        *(str(own.message) for own in caught if own.category is RanefWarning),
-    ]
+    notes = [*context.warned, *subject.answers.notes, *said]
     notes += [
-        "This report is of the priors alone. The outcome's values play no part in it."
+        "This report is of the priors alone. They have not been updated by the data."
     ] * subject.prior_only
     name = model_name(subject.model) + ", by full Bayes" * subject.bayesian
     formula = " ".join(subject.design.formula.text.split())

@@ -31,6 +31,8 @@ class Model(ABC):
     _observed: Observed
     _file: File | None = None
     """That the data came from, if it is known."""
+    _warned: tuple[str, ...] = ()
+    """While the data were read."""
 
     @property
     def formula(self) -> str:
@@ -111,7 +113,7 @@ class Model(ABC):
         if not isinstance(source, File | None):
             source = str(source) if source in datasets.names() else File(source)
         write_report(
-            Context(self._subject, cache(coefficients), variances, choices),
+            Context(self._subject, cache(coefficients), variances, choices, self._warned),
             path,
             title,
             source or self._file,

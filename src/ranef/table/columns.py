@@ -1,6 +1,7 @@
 """One column of any frame library, as numbers or a factor."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -112,19 +113,30 @@ def as_numbers(column: Column) -> Floats:
     """Dates count from 1970."""
     if not isinstance(column, Factor):
         return np.asarray(column, float)
-    return (column.days[0] if column.kind == "date" else column.values)[column.codes]
+    return np.append(column.days[0] if column.kind == "date" else column.values, np.nan)[
+        column.codes
+    ]
 
 
 def with_dates(name: str, column: Column) -> Column:
     """Text that is dates, as dates."""
-    if not (
-        isinstance(column, Factor)
-        and column.kind == "text"
-        and look_like_dates(column.levels[:SAMPLE].tolist())
-    ):
+    if not (isinstance(column, Factor) and _written_dates(column)):
         return column
     merged, levels = pd.factorize(read_dates(name, column.labels))
     return Factor(np.append(merged, -1).astype(np.int32)[column.codes], levels, "date")
+
+
+def in_date_order(name: str, column: Column) -> Column:
+    """Text that is dates keeps its spelling, as categories from the earliest on."""
+    with suppress(DataError):
+        if isinstance(column, Factor) and _written_dates(column):
+            order = read_dates(name, column.labels).argsort(kind="stable")
+            return replace(column.keep(order), kind="category")
+    return column
+
+
+def _written_dates(factor: Factor) -> bool:
+    return factor.kind == "text" and look_like_dates(factor.levels[:SAMPLE].tolist())
 
 
 def with_levels(name: str, column: Column, levels: Sequence[object]) -> Factor:

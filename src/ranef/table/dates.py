@@ -11,19 +11,24 @@ from ranef.errors import DataError
 from ranef.runtime.arrays import Floats
 
 ORDERS = ("dmy", "mdy", "ymd")
-CLOCK = (
-    r"(?:[ T]+(?P<clock>[0-9]{1,2}:[0-9]{2}(?::[0-9]{2}(?:[.,][0-9]+)?)?)"
-    r" ?(?P<half>[AP]M)?(?P<zone>Z|[-+][0-9]{2}:?[0-9]{2})?)?"
+ISO, ZONE = (
+    "[0-9]{4}-[0-9]{2}-[0-9]{2}",
+    r"(?<=:[0-9]{2})(\.[0-9]+)? ?(?:Z|[-+][0-9]{2}:?[0-9]{2})$",
 )
-MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-MONTH = f"(?:{'|'.join(MONTHS)})[a-z]{{0,6}}"
+CLOCK = r"(?:[ T]+(?P<clock>[0-9]{1,2}:[0-9]{2}(?::[0-9]{2}(?:[.,][0-9]+)?)?(?: ?[AP]M)?))?"
+NAMES = "january february march april may june july august september october november december"
+MONTHS = [name[:3] for name in NAMES.split()]
+MONTH = f"(?:{'|'.join([*NAMES.split(), 'sept', *MONTHS])})"
 SHAPES = {
     "ymd": f"(?P<a>[0-9]{{4}})[-/.年] ?(?P<b>[0-9]{{1,2}}|{MONTH})[-/.月] ?(?P<c>[0-9]{{1,2}})日?",
     "dmy": f"(?P<a>[0-9]{{1,2}})[-/. ]*(?P<b>{MONTH})[-/., ]*(?P<c>[0-9]{{4}}|[0-9]{{2}})",
     "mdy": f"(?P<a>{MONTH})[-/. ]*(?P<b>[0-9]{{1,2}})[-/, ]+(?P<c>[0-9]{{4}}|[0-9]{{2}})",
-    "": r"(?P<a>[0-9]{1,2})(?P<mark>[-/.])(?P<b>[0-9]{1,2})[-/.](?P<c>[0-9]{4}|[0-9]{2})",
+    "": (
+        "(?=.*/|.*[0-9]{4}|.{8})(?P<a>[0-9]{1,2})(?P<mark>[-/.])(?P<b>[0-9]{1,2})[-/.](?P<c>"
+        "[0-9]{4}|[0-9]{2})"
+    ),
 }
-"""By the order that each implies. Numbers alone imply none."""
+"""By the order that each implies. Numbers alone imply none, and as short as 1.2.10 are a code."""
 ANY_DATE = re.compile(
     "(" + "|".join(re.sub(r"\?P<\w+>", "?:", own) for own in SHAPES.values()) + ")" + CLOCK,
     re.IGNORECASE,
@@ -35,24 +40,30 @@ DAY, EPOCH = pd.Timedelta(days=1), pd.Timestamp("1970-01-01")
 def look_like_dates(labels: Sequence[str]) -> bool:
     some = labels[:SAMPLE]
     return (
-        sum(bool(ANY_DATE.fullmatch(own.strip())) for own in some) > MOSTLY * len(some) - 1e-9 > 0
+        sum(bool(ANY_DATE.fullmatch(re.sub(ZONE, "", own.strip()))) for own in some)
+        > MOSTLY * len(some) - 1e-9
+        > 0
     )
 
 
 def read_dates(name: str, labels: Sequence[str], order: str | None = None) -> pd.DatetimeIndex:
-    """`order` is that of a day, month and year that are all numbers. Zones are converted to UTC."""
-    cells = pd.Series(labels, dtype=object).str.strip()
-    plain = pd.to_datetime(
-        cells.where(cells.str.match(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")),
-        format="ISO8601",
-        errors="coerce",
-        utc=True,
-    )
-    found = plain.dt.tz_localize(None).astype("datetime64[us]")
+    """`order` is that of a day, month and year that are all numbers."""
+    cells = _by_the_clock(labels)
+    found = pd.to_datetime(
+        cells.where(cells.str.match(ISO)), format="ISO8601", errors="coerce"
+    ).astype("datetime64[us]")
+    swappable = found.notna().any() and found.dt.day.max() <= 12
     for implied, shape in SHAPES.items():
         parts = (
             cells[found.isna()].str.extract(f"^{shape}{CLOCK}$", re.IGNORECASE).dropna(subset="a")
         )
+        if len(parts) and swappable and not implied:
+            raise DataError(
+                f"{name!r} mixes dates such as {cells[cells.str.match(ISO)].iloc[0]!r} with text "
+                f"such as {cells[parts.index[0]]!r}. "
+                "A spreadsheet may have swapped the day and month of the former. Import the "
+                "original again, with its order of dates."
+            )
         if len(parts):
             found[parts.index] = _only_reading(
                 name,
@@ -67,6 +78,11 @@ def read_dates(name: str, labels: Sequence[str], order: str | None = None) -> pd
             f"factor({name}) if they are categories."
         )
     return pd.DatetimeIndex(found)
+
+
+def _by_the_clock(labels: Any) -> "pd.Series[Any]":
+    """Without time zones, so that each date stays the one that was written."""
+    return pd.Series(labels, dtype=object).str.strip().str.replace(ZONE, r"\1", regex=True)
 
 
 def _orders(parts: pd.DataFrame) -> Iterator[str]:
@@ -90,7 +106,8 @@ def _only_reading(
                 f"In {name!r}, {cells[row]!r} could be {readings[0][row]:%Y-%m-%d} or "
                 f"{other[row]:%Y-%m-%d}. "
                 "Write the dates as 2024-01-31, or when reading a file set dates to 'dmy', 'mdy' "
-                "or 'ymd'."
+                "or 'ymd'. "
+                f"If they are categories, write factor({name})."
             )
     return readings[0]
 
@@ -106,18 +123,11 @@ def _reading(parts: pd.DataFrame, order: str) -> "pd.Series[Any]":
     )
     years = year.astype(int)
     years = years.where(year.str.len() == 4, years + np.where(years < 69, 2000, 1900))
-    clock = (
-        parts["clock"].str.replace(",", ".")
-        + " "
-        + parts["half"].fillna("")
-        + parts["zone"].fillna("")
-    ).fillna("")
+    clock = parts["clock"].fillna("").str.replace(",", ".")
     dates = pd.to_datetime(
         years.astype(str) + "-" + month + "-" + day, format="%Y-%m-%d", errors="coerce"
     )
-    times = pd.to_datetime(
-        "1970-01-01 " + clock, format="mixed", errors="coerce", utc=True
-    ).dt.tz_localize(None)
+    times = pd.to_datetime("1970-01-01 " + clock, format="mixed", errors="coerce")
     return (dates + (times - EPOCH)).astype("datetime64[us]")
 
 
@@ -131,14 +141,14 @@ def as_days(levels: "pd.Index[Any]") -> tuple[Floats, bool]:
         levels = (
             pd.to_timedelta(texts, errors="coerce")
             if " day" in "".join(texts[:1])
-            else pd.to_datetime(texts, format="ISO8601", errors="coerce", utc=True)
+            else pd.DatetimeIndex(
+                pd.to_datetime(_by_the_clock(texts), format="ISO8601", errors="coerce")
+            )
         )
     if isinstance(levels, pd.DatetimeIndex):
-        return np.asarray(
-            ((levels.tz_convert(None) if levels.tz else levels) - EPOCH) / DAY, float
-        ), True
+        return np.asarray((levels.tz_localize(None) - EPOCH) / DAY, float), True
     return np.asarray(pd.TimedeltaIndex(levels) / DAY, float), False
 
 
 def date_text(days: float) -> str:
-    return str((EPOCH + days * DAY).round("min")).removesuffix(":00").removesuffix(" 00:00")
+    return str((EPOCH + days * DAY).round("s")).removesuffix(" 00:00:00")

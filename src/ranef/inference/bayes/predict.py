@@ -96,6 +96,12 @@ def observations(predictors: Predictors, block: slice, groups: Groups = True) ->
 def simulate(
     sampled: Sampled, count: int, random: np.random.Generator, conditional: bool
 ) -> Floats:
+    return as_responses(sampled.specification, simulated(sampled, count, random, conditional))
+
+
+def simulated(
+    sampled: Sampled, count: int, random: np.random.Generator, conditional: bool
+) -> Floats:
     """Each simulation has a draw of its own, as far as they go."""
     specification, draws = sampled.specification, sampled.draws
     out = room_for(specification, count)
@@ -112,7 +118,7 @@ def simulate(
         out[:, block] = observations(predictors, block).T
 
     predictors.each_block("Simulating", work)
-    return as_responses(specification, out)
+    return out
 
 
 def _estimates(out: Floats) -> Floats:

@@ -20,6 +20,13 @@ LATEX = {ord(sign): f"\\{sign}" for sign in "#$%&_{}"} | {
 }
 LATEX |= {ord(sign): f"{{{sign}}}" for sign in "[]*`-"}
 """Braces keep these from acting after a line's end, and from joining into other signs."""
+LATEX |= {
+    0x2212: "$-$",
+    0x2264: r"$\le$",
+    0x2265: r"$\ge$",
+    0x2260: r"$\ne$",
+    0x22: r"\texttt{\char34}",
+}
 NUMERIC = re.compile(r"(?<![\w.])\{-\}(?=[0-9])")
 MAX_ROWS, MAX_COLUMNS = 1_048_575, 16_384
 """Those of a spreadsheet."""
@@ -68,7 +75,7 @@ def sheet(table: pd.DataFrame) -> bytes:
                     cells.write_boolean(row, column, value)
                 elif isinstance(value, Real) and math.isfinite(value):
                     cells.write_number(row, column, value)
-                elif not pd.isna(value):
+                elif pd.isna(value) is not True:
                     cells.write_string(row, column, printable(str(value)))
         cells.freeze_panes(1, 0)
         cells.autofit(400)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from ranef.errors import RanefError
@@ -25,6 +26,7 @@ class Context:
     variances: pd.DataFrame
     choices: Mapping[str, Any]
     """The options of `report` that bear on the numbers."""
+    warned: Sequence[str]
 
     @property
     def level(self) -> float:
@@ -45,6 +47,12 @@ class Context:
     @property
     def ends(self) -> list[str]:
         return [f"{side} {100 * self.level:g}%" for side in ("lower", "upper")]
+
+    @property
+    def ratio_notes(self) -> list[str]:
+        return [
+            "Each ratio is the exponential of a posterior mean, and of its limits."
+        ] * self.subject.bayesian
 
     def among(self, *names: str) -> dict[str, Any]:
         return {name: self.choices[name] for name in names if name in self.choices}
@@ -78,10 +86,17 @@ def attempt(what: str, blocks: Iterable[Block]) -> Iterator[Block]:
         yield Paragraph(f"{what} is left out. {error}")
 
 
+def exponentiated(table: pd.DataFrame) -> pd.DataFrame:
+    """Unlike a ratio's posterior mean, these agree with their reciprocals and never run wild."""
+    with np.errstate(over="ignore"):
+        ends = {name: np.exp(table[name]) for name in ("estimate", "conf_low", "conf_high")}
+    return table.drop(columns="std_error").assign(**ends)
+
+
 def spelled(estimate: float, low: float, high: float, digits: int = 3) -> list[str]:
     """To the place of that many digits of the error that the interval's shorter side implies."""
     unit = min(estimate - low, high - estimate)
-    if not (math.isfinite(unit + high - low) and unit > 0):
+    if not (math.isfinite(unit + high - low) and unit > 0) or 0 < low < estimate / 20:
         return [significant(own) for own in (estimate, low, high)]
     return to_precision([estimate, low, high], unit / 1.96, digits)
 

@@ -11,7 +11,7 @@ from ranef.report.description import date_lines, relation, response_lines
 from ranef.report.document import Grid
 from ranef.report.numbers import significant
 from ranef.report.parts.context import Context, joined, paragraph
-from ranef.runtime.arrays import Integers
+from ranef.runtime.arrays import Floats, Integers
 from ranef.table.columns import as_numbers, sorted_levels
 from ranef.table.dates import date_text
 from ranef.table.factor import Factor
@@ -24,8 +24,9 @@ def data(context: Context) -> Iterator[Block]:
     frame, ids = design.rows.frame, design.formula.label_columns()
     names = [name for name in frame.columns if name not in ids]
     factors = [name for name in names if _is_labels(design, name)]
+    weights = model.response.weights
     yield Heading("Data")
-    if numbers := [_number_row(design, name) for name in names if name not in factors]:
+    if numbers := [_number_row(design, name, weights) for name in names if name not in factors]:
         yield Table(
             "Numeric columns",
             Grid(["column", "mean", "sd", "minimum", "median", "maximum"], numbers, 1),
@@ -34,8 +35,8 @@ def data(context: Context) -> Iterator[Block]:
         yield Table(
             "Categorical columns",
             Grid(
-                ["column", "level", "rows", "share"],
-                [row for name in factors for row in _level_rows(design, name)],
+                ["column", "level", "rows" if weights is None else "weight", "share"],
+                [row for name in factors for row in _level_rows(design, name, weights)],
                 2,
             ),
         )
@@ -62,7 +63,7 @@ def data(context: Context) -> Iterator[Block]:
         f"{causes}."
         if causes
         else f"The model uses all {counted(frame.length, 'row')}.",
-        f"They are weighted by {design.weights_name}." * bool(design.weights_name),
+        weighting(context),
         sizes_line,
         *(f"The column {line}." for line in date_lines(design)),
         *(f"In the outcome: {line}." for line in response_lines(model)),
@@ -87,26 +88,55 @@ def _is_labels(design: Design, name: str) -> bool:
     return isinstance(column, Factor) and not column.measures
 
 
-def _number_row(design: Design, name: str) -> list[str]:
+def _number_row(design: Design, name: str, weights: Floats | None) -> list[str]:
     values = as_numbers(design.rows.frame.columns[name])
-    if not (values := values[np.isfinite(values)]).size:  # an Interval() has open ends
+    if not (known := np.isfinite(values)).any():  # an Interval() has open ends
         return [name, *"-" * 5]
-    spread = float(values.std(ddof=int(values.size > 1)))
+    values, each = (
+        values[known],
+        None if weights is None or name == design.weights_name else weights[known],
+    )
+    mean = float(np.average(values, weights=each))
+    spread = np.sqrt(
+        np.average((values - mean) ** 2, weights=each)
+        * values.size
+        / max(values.size - (each is None), 1)
+    )
+    median = (
+        np.median(values)
+        if each is None
+        else np.quantile(values, 0.5, weights=each, method="inverted_cdf")
+    )
     return [
         name,
-        date_text(round(values.mean())) if design.holds_dates(name) else significant(values.mean()),
+        date_text(round(mean)) if design.holds_dates(name) else significant(mean),
         significant(spread),
-        *(design.spelled(name, own, 7) for own in np.quantile(values, [0, 0.5, 1])),
+        *(design.spelled(name, float(own), 7) for own in (values.min(), median, values.max())),
     ]
 
 
-def _level_rows(design: Design, name: str) -> Iterator[list[str]]:
+def weighting(context: Context) -> str:
+    name, weights = context.subject.design.weights_name, context.subject.response.weights
+    if name is None:
+        return ""
+    if weights is not None:
+        return (
+            f"Each row counts as many times as its {name}, which makes {weights.sum():,.10g} in "
+            "all."
+        )
+    return (
+        f"Each row's {'number of trials' if context.subject.family.discrete else 'precision'} is "
+        f"its {name}."
+    )
+
+
+def _level_rows(design: Design, name: str, weights: Floats | None) -> Iterator[list[str]]:
     factor = sorted_levels(design.rows.frame.columns[name])
-    counts = np.bincount(factor.codes)
+    counts = np.bincount(factor.codes, weights)
     shown = list(zip(factor.labels, counts.tolist(), strict=True))
     if counts.size > MOST_LEVELS:
         shown[MOST_LEVELS - 1 :] = [
             (f"{counts.size - MOST_LEVELS + 1:,} more", counts[MOST_LEVELS - 1 :].sum())
         ]
     for place, (label, count) in enumerate(shown):
-        yield [name * (place == 0), label, f"{count:,}", f"{count / counts.sum():.1%}"]
+        yield [name * (place == 0), label, f"{count:,.10g}", f"{count / counts.sum():.1%}"]

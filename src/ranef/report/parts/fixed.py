@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from ranef.families.names import level_columns
 from ranef.inference.anova import anova_table
 from ranef.inference.bayes.summaries import Interval
 from ranef.inference.coefficients import Scale, scale_name
@@ -18,6 +19,7 @@ from ranef.report.parts.context import (
     ALPHA,
     MOST_SENTENCES,
     Context,
+    exponentiated,
     joined,
     p_is,
     paragraph,
@@ -25,7 +27,7 @@ from ranef.report.parts.context import (
     spelled,
     unsettled,
 )
-from ranef.report.parts.reading import is_curved, readings
+from ranef.report.parts.reading import is_curved, origins, readings
 from ranef.report.posterior import parameter_grid
 from ranef.report.summary import anova_section, coefficient_grid, survival_lines
 
@@ -47,28 +49,55 @@ def tests(context: Context) -> Iterator[Block]:
             *(f"Overall {line}." for line in survival_lines(fitted) if " test: " in line),
         ],
     )
+    yield from paragraph(*_verdicts(context, table.dropna(subset="p_value")))
+
+
+def _verdicts(context: Context, table: pd.DataFrame) -> Iterator[str]:
+    fixed, third = context.subject.design.fixed, context.choices["anova"] == 3
+    terms = {term.name: term for term in fixed.terms}
     found: dict[bool, list[str]] = {True: [], False: []}
-    for term, count, df, statistic, p in table.dropna(subset="p_value").itertuples(index=False):
-        name = (
+    means = ""
+    for name, count, df, statistic, p in table.itertuples(index=False):
+        law = (
             f"F({count}, {df:.1f})"
-            if linear
+            if context.subject.family.linear
             else f"\N{GREEK SMALL LETTER CHI}\N{SUPERSCRIPT TWO}({count})"
         )
-        found[p < ALPHA].append(f"{term} ({name} = {significant(statistic)}, {p_is(p)})")
-    nested = (
-        "averaged equally over the other factors, and with the other covariates at 0"
-        if kind == 3
-        else "without that interaction"
-    )
-    yield from paragraph(
-        f"At the 5% level, there is evidence that {context.topic} is related to "
-        f"{joined(found[True])}." * bool(found[True]),
-        f"The data do not settle whether {'it' if found[True] else context.topic} is related to "
-        f"{joined(found[False])}. A large p-value does not show an absence: the intervals below "
-        "say what sizes remain plausible." * bool(found[False]),
-        f"A term that is part of an interaction is tested {nested}."
-        * any(len(own.parts) > 1 for own in fitted.design.fixed.terms),
-    )
+        if terms[name].start in level_columns(fixed):
+            means = (
+                f"Without an intercept, the test of {name} is that all its coefficients are 0. It "
+                "does not compare its levels."
+            )
+            continue
+        wider = (own for own in fixed.terms if set(own.variables) > set(terms[name].variables))
+        zeros = origins(
+            context,
+            [
+                part
+                for own in wider
+                for part in own.parts
+                if not part.levels and part.variable not in terms[name].variables
+            ],
+        )
+        where = f" where {joined(zeros)}" * bool(zeros and third)
+        found[p < ALPHA].append(f"{name}{where} ({law} = {significant(statistic)}, {p_is(p)})")
+    if found[True]:
+        yield (
+            f"At the 5% level, there is evidence that {context.topic} is related to "
+            f"{joined(found[True])}."
+        )
+    if found[False]:
+        yield (
+            f"The data do not settle whether {'it' if found[True] else context.topic} is related "
+            "to "
+            f"{joined(found[False])}. A large p-value does not show an absence: the intervals "
+            "below "
+            "say what sizes remain plausible."
+        )
+    yield means
+    if any(len(own.parts) > 1 for own in fixed.terms):
+        way = "as an average over any factors that it interacts with" if third else "without it"
+        yield f"A term that is part of an interaction is tested {way}."
 
 
 def estimates(context: Context) -> Iterator[Block]:
@@ -85,22 +114,24 @@ def estimates(context: Context) -> Iterator[Block]:
         notes,
     )
     columns = [name for name in subject.design.fixed.names if name != "Intercept"]
-    scales: list[Scale] = ["ratio"] if family.ratio_name else []
-    scales += (
-        ["hazard_ratio"]
-        if family.proportional and not (family.free_baseline or subject.design.sides)
-        else []
-    )
-    tables = [own[own["term"].isin(columns)] for own in map(context.coefficients, scales)]
-    for scale, table in zip(scales, tables, strict=True):
-        if len(table):
-            yield Table(
-                f"Coefficients, as {scale_name(subject.model, scale)}", _ratio_grid(context, table)
-            )
-    yield from points(*_sentences(context, plain, tables[0] if tables else plain))
-    yield from paragraph(*_reminders(context, plain[plain["term"].isin(columns)], bool(tables)))
-    if plain["term"].isin(columns).sum() > 1:
-        yield from context.figure("coefficients", scale=scales[0] if scales else "link")
+    slopes, shown = plain[plain["term"].isin(columns)], plain
+    if ratios := bool(family.ratio_name and len(slopes)):
+        yield _ratio_table(context, shown := exponentiated(slopes), "ratio")
+    yield from points(*_sentences(context, plain, shown))
+    yield from paragraph(*_reminders(context, slopes, ratios))
+    if len(slopes) and family.proportional and not (family.free_baseline or subject.design.sides):
+        hazards = context.coefficients("hazard")
+        yield _ratio_table(
+            context, exponentiated(hazards[hazards["term"].isin(columns)]), "hazard_ratio"
+        )
+        yield from paragraph(
+            "These state the same effects as ratios of the event's rate. A longer time goes with "
+            "a lower hazard."
+        )
+    if len(slopes) > 1:
+        yield from context.figure(
+            "coefficients", scale="ratio" if ratios and not subject.bayesian else "link"
+        )
 
 
 def _grid(context: Context, table: pd.DataFrame) -> Grid:
@@ -110,14 +141,18 @@ def _grid(context: Context, table: pd.DataFrame) -> Grid:
     return parameter_grid(table, "term", Interval(context.level, context.choices["interval"]))
 
 
-def _ratio_grid(context: Context, table: pd.DataFrame) -> Grid:
+def _ratio_table(context: Context, table: pd.DataFrame, scale: Scale) -> Table:
     rows = [
         [term, *(["-"] * 3 if math.isnan(numbers[1]) else spelled(*numbers))]
         for term, *numbers in table[["term", "estimate", "conf_low", "conf_high"]].itertuples(
             index=False
         )
     ]
-    return Grid(["term", "ratio", *context.ends], rows, 1)
+    return Table(
+        f"Coefficients, as {scale_name(context.subject.model, scale)}",
+        Grid(["term", "ratio", *context.ends], rows, 1),
+        context.ratio_notes,
+    )
 
 
 def _sentences(context: Context, plain: pd.DataFrame, shown: pd.DataFrame) -> Iterator[str]:
@@ -136,8 +171,8 @@ def _sentences(context: Context, plain: pd.DataFrame, shown: pd.DataFrame) -> It
     yield "The other rows are read in the same way." * (len(sentences) > MOST_SENTENCES)
     if curved := [term.name for term in design.fixed.terms if is_curved(context, term)]:
         yield (
-            f"The coefficients of {joined(curved)} act together, so none has a meaning alone. The "
-            "plots show their shape."
+            f"The coefficients of {joined(curved)} act together, so none has a meaning alone. A "
+            "plot of means shows their shape."
         )
 
 

@@ -6,12 +6,21 @@ from typing import Any
 
 import pandas as pd
 
+from ranef.errors import heard
 from ranef.report.blocks import Block, Heading, Table
 from ranef.report.document import Grid
 from ranef.report.numbers import p_value, to_precision
-from ranef.report.parts.context import ALPHA, Context, attempt, joined, paragraph, spelled
+from ranef.report.parts.context import (
+    ALPHA,
+    Context,
+    attempt,
+    exponentiated,
+    joined,
+    paragraph,
+    spelled,
+)
 from ranef.report.parts.reading import is_curved, mean_name, quantity
-from ranef.table.columns import sorted_levels
+from ranef.table.columns import as_numbers, sorted_levels
 from ranef.table.factor import spell
 
 MOST_TOPICS, MOST_ROWS, MOST_PAIRED, MOST_NAMED, MOST_SERIES = 6, 40, 6, 4, 7
@@ -43,8 +52,7 @@ def _topics(context: Context) -> list[tuple[list[str], list[str]]]:
             names
         ) & {*design.formula.strata_columns()}:
             found[frozenset(names)] = factors, [name for name in names if name not in factors]
-    kept = [own for names, own in found.items() if not any(names < other for other in found)]
-    return [own for own in kept if own[0] or not context.subject.family.free_baseline]
+    return [own for names, own in found.items() if not any(names < other for other in found)]
 
 
 def _topic(context: Context, factors: list[str], covariates: list[str]) -> Iterator[Block]:
@@ -53,10 +61,14 @@ def _topic(context: Context, factors: list[str], covariates: list[str]) -> Itera
     if factors and not cox:
         yield from _means(context, factors, covariates)
     names = [*covariates, *sorted(factors, key=lambda name: -sizes[name])]
-    if not cox and len(names) <= 2 and all(sizes.get(name, 0) <= MOST_SERIES for name in names[1:]):
+    if (
+        len(names) <= 2
+        and (covariates or not cox)
+        and all(sizes.get(name, 0) <= MOST_SERIES for name in names[1:])
+    ):
         yield from context.figure("means", x=names[0], by=names[1] if names[1:] else None)
-    if factors:
-        yield from _contrasts(context, factors, covariates, sizes[factors[0]])
+    for order in [factors, factors[::-1]] if len(factors) == 2 else [factors] * bool(factors):
+        yield from _contrasts(context, order, covariates, sizes[order[0]])
     if factors and len(covariates) == 1:
         yield from _slopes(context, covariates[0], factors)
 
@@ -97,7 +109,22 @@ def _means(context: Context, factors: list[str], covariates: list[str]) -> Itera
         "These are for the typical group."
         * bool(subject.design.groupings and subject.family.link.name != "identity"),
         _held(context, factors, covariates),
+        *_scoring(context),
     )
+
+
+def _scoring(context: Context) -> Iterator[str]:
+    design, response = context.subject.design, context.subject.response
+    for name in dict.fromkeys(name for node in design.formula.offsets for name in node.columns()):
+        yield (
+            f"In the offset, {name} is at its mean, "
+            f"{as_numbers(design.rows.frame.columns[name]).mean():.4g}."
+        )
+    if context.subject.family.ordered:
+        first, last = (
+            f"{response.labels[end]} counts as {response.categories[end]:g}" for end in (0, -1)
+        )
+        yield f"In these means, {first} and {last}."
 
 
 def _contrasts(
@@ -113,9 +140,15 @@ def _contrasts(
         factors[0],
         factors[1:],
         control=control,
-        scale="ratio" if ratio else "link",
+        scale="link",
         **_options(context),
     )
+    if ratio:  # for the labels, a / b
+        with heard(silently=True):
+            names = subject.answers.contrasts(
+                factors[0], factors[1:], control=control, scale="ratio"
+            )
+        table = exponentiated(table).assign(contrast=names["contrast"])
     adjusted = [
         "Intervals and p-values allow for the number of comparisons, by "
         f"{'Tukey' if control is None else 'Holm and Bonferroni'}."
@@ -126,7 +159,7 @@ def _contrasts(
         f"{'Ratios' if ratio else 'Differences'} between levels of {factors[0]}{within}",
         table,
         len(factors),
-        adjusted * (count > 2 and not subject.bayesian),
+        adjusted * (count > 2 and not subject.bayesian) + context.ratio_notes * ratio,
     )
     if (table := table.dropna(subset="conf_low")).empty:
         return
@@ -193,21 +226,25 @@ def _where(row: "pd.Series[Any]", factors: list[str]) -> str:
 def _table(
     context: Context, caption: str, table: pd.DataFrame, labels: int, notes: list[str] | None = None
 ) -> Table:
-    tested, rows = "p_value" in table, []
+    tested, errors, rows = (
+        "p_value" in table.columns[labels:],
+        "std_error" in table.columns[labels:],
+        [],
+    )
     for keys, row in zip(
         table.iloc[:MOST_ROWS, :labels].to_numpy(), table.to_dict("records"), strict=False
     ):
-        numbers = ["-"] * (4 + tested)
+        numbers = ["-"] * (3 + errors + tested)
         if not math.isnan(row["conf_low"]):
-            estimate, *limits = spelled(row["estimate"], row["conf_low"], row["conf_high"])
-            numbers = [estimate, *to_precision([row["std_error"]], row["std_error"]), *limits] + (
-                [p_value(row["p_value"])] if tested else []
-            )
+            numbers = spelled(row["estimate"], row["conf_low"], row["conf_high"])
+            numbers[1:1] = to_precision([row["std_error"]], row["std_error"]) if errors else []
+            numbers += [p_value(row["p_value"])] if tested else []
         rows.append([*map(spell, keys), *numbers])
+    spread = "sd" if context.subject.bayesian else "std. error"
     header = [
         *table.columns[:labels],
         "estimate",
-        "sd" if context.subject.bayesian else "std. error",
+        *[spread] * errors,
         *context.ends,
         *["p"] * tested,
     ]

@@ -12,8 +12,9 @@ from ranef.likelihood.estimate import Fitted
 from ranef.posterior.draws import INTEGRATED, PRIOR, Sampled
 from ranef.report.blocks import Block, Code, Heading
 from ranef.report.parts.context import Context, paragraph
+from ranef.report.parts.data import weighting
 from ranef.report.parts.model import words
-from ranef.table.factor import Factor
+from ranef.table.factor import Factor, spell
 from ranef.table.files.file import File
 
 ESTIMATORS = {
@@ -33,6 +34,7 @@ def methods(context: Context) -> Iterator[Block]:
         "The analysis used "
         f"{counted(design.rows.length, 'row')}"
         f"{f', after leaving out {left:,} that were incomplete or had no weight' * bool(left)}.",
+        weighting(context),
         *(_fitting(context, result) if isinstance(result, Fitted) else _sampling(context, result)),
         "The ICC and R\N{SUPERSCRIPT TWO} follow Nakagawa, Johnson and Schielzeth (2017)."
         * bool(design.groupings and not context.subject.prior_only),
@@ -103,8 +105,8 @@ def _sampling(context: Context, sampled: Sampled) -> Iterator[str]:
 def code(context: Context, source: File | str | None) -> Iterator[Block]:
     yield Heading("Code")
     yield from paragraph(
-        "This Python script gives the same numbers.",
-        "First replace the ellipsis by the table that the model was fitted to."
+        "Given the table that the model was fitted to, this Python script gives the same numbers.",
+        "First replace the ellipsis by that table."
         if source is None
         else "Run it in the data file's folder." * isinstance(source, File),
     )
@@ -159,7 +161,7 @@ def _reading(source: File | str | None) -> str:
         return "..." if source not in datasets.names() else f"ranef.datasets.load({source!r})"
     options = _keywords(
         {name: own or None for name, own in vars(source).items() if name != "path"}
-        | {"missing": source.missing}
+        | {"missing": source.missing and list(map(spell, source.missing))}
     )
     name = repr(Path(source.path).name)
     return f"ranef.File({', '.join([name, *options])})" if options else name

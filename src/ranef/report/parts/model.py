@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from ranef.design.columns import Columns
 from ranef.errors import counted
 from ranef.families import names
+from ranef.families.lifetime import Lifetime
 from ranef.families.responses import is_pair
 from ranef.families.times import time_name
 from ranef.report.blocks import Block, Equation, Heading, Symbol
@@ -30,10 +31,13 @@ def model(context: Context) -> Iterator[Block]:
     yield from paragraph(*words(context))
     yield from map(Equation, _equations(context))
     yield from paragraph(
-        "Here i is a row" + ", and j its level of each grouping."
+        "Here i is a row" + ", and each group effect is that of its own level."
         if design.groupings
         else "Here i is a row.",
         "A term such as x[a] is 1 where x is a, and 0 elsewhere." * bool(design.encoder.factors),
+        f"The time scale is exp({ETA})." * isinstance(context.subject.family, Lifetime),
+        "The first line gives each row alone; within a subject the rows correlate."
+        * bool(design.series),
         f"{BIG_SIGMA} is a covariance matrix." * any(own.cors for own in names.blocks(design)),
     )
     yield from context.figure("diagram")
@@ -104,17 +108,22 @@ def _equations(context: Context) -> Iterator[Parts]:
         own.name: "uvw"[n] if len(design.groupings) <= 3 else f"u{n + 1}"
         for n, own in enumerate(design.groupings)
     }
+    indices = {
+        own.name: "jlm"[n] if len(design.groupings) <= 3 else "j"
+        for n, own in enumerate(design.groupings)
+    }
     starts = {
         own.name: span.start for own, span in zip(design.groupings, design.group_spans, strict=True)
     }
     for own in design.groupings:
-        terms += _sum(letters[own.name], own.names, 0, "j")
+        terms += _sum(letters[own.name], own.names, 0, indices[own.name])
     terms += [[str(node)] for node in design.formula.offsets]
     yield [Symbol(MU if family.linear else ETA, "i"), " = ", *_parted(" + ", terms or [["0"]])]
     for block in blocks[:MOST_TERMS]:
         first = block.start - starts[block.group]
         effects: list[Parts] = [
-            [Symbol(letters[block.group], f"{first + j}j")] for j in range(len(block.terms))
+            [Symbol(letters[block.group], f"{first + j}{indices[block.group]}")]
+            for j in range(len(block.terms))
         ]
         spread: Parts = (
             [Symbol(BIG_SIGMA, block.group)]
@@ -122,7 +131,7 @@ def _equations(context: Context) -> Iterator[Parts]:
             else [Symbol(SIGMA, f"{letters[block.group]}{first}"), "\N{SUPERSCRIPT TWO}"]
         )
         left = ["(", *_parted(", ", effects), ")"] if block.cors else effects[0]
-        yield [*left, " ~ Normal(0, ", *spread, f"), for each {block.group} j"]
+        yield [*left, " ~ Normal(0, ", *spread, f"), for each {block.group} {indices[block.group]}"]
     for side, letter in (("dispersion", GAMMA), ("zero_inflation", DELTA)):
         if side in design.sides:
             left = (

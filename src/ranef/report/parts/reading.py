@@ -59,6 +59,8 @@ def quantity(context: Context) -> str:
             if family.ratio_name
             else f"the latent {outcome}, on the {family.link.name} scale"
         )
+    if family.link.name == "cloglog" and family.ratio_name:
+        return f"the hazard, -log(1 - chance), {_success(context)}"
     if family.link.name == "logit":
         return (
             f"the odds {_success(context)}"
@@ -108,7 +110,7 @@ def readings(context: Context, plain: Mapping[str, Any], shown: Mapping[str, Any
                     for other in terms
                     if set(other.variables) > set(term.variables) or not differences
                 ]
-                places += _origins(
+                places += origins(
                     context,
                     [
                         part
@@ -136,7 +138,7 @@ def is_curved(context: Context, term: CodedTerm) -> bool:
     )
 
 
-def _origins(context: Context, parts: list[Part]) -> list[str]:
+def origins(context: Context, parts: list[Part]) -> list[str]:
     found = {
         f"{p.variable} is {p.levels[0] if p.levels else _zero(context, p)}"
         for p in parts

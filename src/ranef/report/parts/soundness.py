@@ -4,20 +4,45 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ranef.inference.survival.diagnostics import proportional_hazards
+from ranef.likelihood.estimate import Fitted
 from ranef.posterior.draws import MAX_RHAT, MIN_ESS, Sampled
 from ranef.report.blocks import Block, Heading, Table
 from ranef.report.document import Grid
-from ranef.report.parts.context import Context, attempt, joined, paragraph
+from ranef.report.numbers import p_value
+from ranef.report.parts.context import ALPHA, Context, attempt, joined, paragraph
 from ranef.report.posterior import prior_section, run_lines
 
 
 def checks(context: Context) -> Iterator[Block]:
     yield Heading("Checks")
     yield from attempt("The table of checks", _check_table(context))
+    if (
+        isinstance(result := context.subject.result, Fitted)
+        and result.family.free_baseline
+        and len(context.coefficients("link"))
+    ):
+        yield from _hazards(result)
     yield from context.figure("residuals")
     yield from context.figure("qq")
     if not context.subject.family.free_baseline:
         yield from context.figure("predictive_check")
+
+
+def _hazards(fitted: Fitted) -> Iterator[Block]:
+    table = proportional_hazards(fitted, "km").dropna()
+    rows = [
+        [term, f"{statistic:.2f}", str(df), p_value(p)]
+        for term, statistic, df, p in table.itertuples(index=False)
+    ]
+    yield Table("Tests of proportional hazards", Grid(["term", "chi-square", "df", "p"], rows, 1))
+    changing = [own for own in table.loc[table["p_value"] < ALPHA, "term"] if own != "overall"]
+    yield from paragraph(
+        f"At the 5% level, the hazard ratio of {joined(changing)} changes with time, so its "
+        "estimate is an average over the follow-up."
+        if changing
+        else "No term shows a clear trend in time. With few events, these tests can miss one."
+    )
 
 
 def _check_table(context: Context) -> Iterator[Block]:
@@ -32,7 +57,7 @@ def _check_table(context: Context) -> Iterator[Block]:
     yield from paragraph(
         f"Look into {joined(failed)} before relying on these results."
         if failed
-        else f"None of these {len(table)} checks found a departure that is both clear and large.",
+        else "No check in this table found a departure that is both clear and large.",
         "A check that passes does not prove its assumption, least of all with few rows or groups.",
     )
 

@@ -6,11 +6,20 @@ from collections.abc import Iterator
 from ranef.inference.bayes.summaries import Interval
 from ranef.inference.bayes.tables import parameter_table
 from ranef.inference.compare import criteria
+from ranef.inference.refits.group_tests import group_test_table
 from ranef.likelihood.estimate import Fitted
 from ranef.report.blocks import Block, Heading, Table
 from ranef.report.document import Grid
-from ranef.report.numbers import significant, to_precision
-from ranef.report.parts.context import MOST_SENTENCES, Context, attempt, paragraph, points
+from ranef.report.numbers import p_value, significant, to_precision
+from ranef.report.parts.context import (
+    ALPHA,
+    MOST_SENTENCES,
+    Context,
+    attempt,
+    joined,
+    paragraph,
+    points,
+)
 from ranef.report.posterior import parameter_grid
 from ranef.report.summary import spread_lines, survival_lines, variance_grid
 
@@ -46,6 +55,8 @@ def variation(context: Context) -> Iterator[Block]:
     yield from attempt("The table of shares", _shares(context))
     if not design.groupings:
         return
+    if isinstance(result, Fitted) and result.estimate.method != "ANOVA":
+        yield from attempt("The tests of the group terms", _tests(result))
     for grouping in design.groupings[:MOST_GROUPINGS]:
         yield from context.figure("effects", group=grouping.name)
     if not context.subject.family.free_baseline and design.formula.variables(True, ()):
@@ -53,10 +64,38 @@ def variation(context: Context) -> Iterator[Block]:
         yield from context.figure("groups")
 
 
+def _tests(fitted: Fitted) -> Iterator[Block]:
+    table = group_test_table(fitted, 0, 0).dropna(subset="p_value")
+    names = [f"{term} by {group}" for group, term in table[["group", "term"]].to_numpy()]
+    rows = [
+        [name, f"{row['statistic']:z.2f}", f"{row['df']:.0f}", p_value(row["p_value"])]
+        for name, row in zip(names, table.to_dict("records"), strict=True)
+    ]
+    if rows:
+        yield Table(
+            "Likelihood-ratio tests of the group terms",
+            Grid(["term", "chi-square", "df", "p"], rows, 1),
+            ["The p-values allow for a variance's limit at zero."],
+        )
+        clear = (table["p_value"] < ALPHA).tolist()
+        sure, unsure = (
+            [name for name, own in zip(names, clear, strict=True) if own == side]
+            for side in (True, False)
+        )
+        yield from paragraph(
+            f"At the 5% level, there is evidence of variation in {joined(sure)}." * bool(sure),
+            f"The data cannot tell the variation in {joined(unsure)} from zero. That is no reason "
+            "to drop a term that the study's design calls for." * bool(unsure),
+        )
+
+
 def _spreads(context: Context) -> Iterator[str]:
     link = context.subject.family.link.name
     scale = f" on the {link} scale" * (link != "identity")
     baseline = " at the dispersion's baseline" * ("dispersion" in context.subject.design.sides)
+    baseline += " for a weight of 1" * bool(
+        context.subject.family.name == "gaussian" and context.subject.design.weights_name
+    )
     fixed = context.coefficients("link").set_index("term")["estimate"]
     terms = [term.variables for term in context.subject.design.fixed.terms]
     alone = all(len(own) <= 1 for own in terms)

@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from ranef.errors import DataError, listing, warn
-from ranef.table.dates import SAMPLE, look_like_dates, read_dates
+from ranef.table.dates import ISO, SAMPLE, look_like_dates, read_dates
 
 Cells: TypeAlias = "pd.Series[Any]"
 
@@ -65,13 +65,18 @@ def typed(name: str, cells: Cells, style: Style, label: bool | None) -> Cells:
         flags = values.str.lower().map({"true": True, "false": False})
         return flags.astype("boolean" if values.hasnans else bool)
     if not label and look_like_dates(found[:SAMPLE].tolist()):
-        # Without a stated order they may be labels. A model that needs dates says what is wrong.
-        with suppress(DataError) if style.dates is None else nullcontext():
-            return values.map(pd.Series(read_dates(name, found.tolist(), style.dates), found))
+        values = values.mask(values.str.fullmatch(NO_NUMBER))
+        found = pd.Series(values.unique()).dropna()
+        # Without a stated order they may be labels, so a model takes them as they are written.
+        if style.dates or label is None or found.str.match(ISO).all():
+            with suppress(DataError) if style.dates is None else nullcontext():
+                return values.map(pd.Series(read_dates(name, found.tolist(), style.dates), found))
     if style.missing is None:
         _warn_of_lost_level(name, cells, found)
     if not found.str.isascii().all():
-        values = values.map(dict(zip(found, found.str.normalize("NFC"), strict=True)))
+        values = values.map(
+            dict(zip(found, found.str.normalize("NFC").str.replace("\xa0", " "), strict=True))
+        )
     return values
 
 

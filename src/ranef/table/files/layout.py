@@ -18,7 +18,7 @@ NUMBER = re.compile(r"\s*[-+]?[0-9][0-9.,]*\s*")
 
 
 def find_header(head: Sequence[Sequence[str]], stated: int | None) -> int:
-    """The first row that reaches the last of the columns in use."""
+    """The first row that reaches the last of the columns in use, or a fuller one of words below it."""
     filled = [{j for j, cell in enumerate(row) if cell.strip()} for row in head]
     rows = [place for place, own in enumerate(filled) if own]
     if not rows:
@@ -30,7 +30,9 @@ def find_header(head: Sequence[Sequence[str]], stated: int | None) -> int:
     later = rows[len(rows) // 2 :]
     counts = Counter(j for place in later for j in filled[place])
     used = {j for j, count in counts.items() if 2 * count >= len(later)}
-    first = next((place for place in rows if max(used, default=-1) in filled[place]), rows[0])
+    reaching = [place for place in rows if max(used, default=-1) in filled[place]] or rows
+    fuller = next((place for place in reaching if 2 * len(filled[place]) >= len(used)), reaching[0])
+    first = reaching[0] if any(map(NUMBER.fullmatch, head[fuller])) else fuller
     # Numbers there may mean that a name is missing, and that the values have begun.
     earlier = [place for place in rows if place < first and 2 * len(filled[place]) > len(used)]
     earlier = [place for place in earlier if not any(map(NUMBER.fullmatch, head[place]))]

@@ -1,0 +1,80 @@
+"""A panel for each group, with its data and its fitted line."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ranef.plots.lines import (
+    MOST_POINTS,
+    Lines,
+    dodge,
+    draw_band,
+    draw_data,
+    label,
+    limit,
+    scales,
+)
+from ranef.plots.look import (
+    WIDTH,
+    Picture,
+    series,
+    short,
+)
+from ranef.plots.view import View
+
+PANELS, MOST_PANELS = 30, 120
+
+
+def panels(
+    view: View,
+    group: str | None = None,
+    x: str | None = None,
+    by: str | None = None,
+    at: Mapping[str, Any] = {},
+    levels: Any = None,
+) -> Picture:
+    view = view.counted
+    view.require_distribution("effects")
+    number = view.grouping(group)
+    axis, others = scales(view, number, x, by, at)
+    shown, labels, choice = view.levels(number, levels, PANELS if levels is None else MOST_PANELS)
+    lines = Lines.of(view, number, shown, axis, others)
+    scenario = view.held(lines.scenario, at, others.name)
+    bands = view.band(scenario.rows(lines.within), True).reshape(3, lines.groups.size, -1)
+
+    down = math.ceil(shown.size / min(math.ceil(math.sqrt(1.6 * shown.size)), 6))
+    across = math.ceil(shown.size / down)
+    height = 0.6 + down * min(0.25 + 5.4 / across, 2.6)
+    picture = Picture.of(
+        height,
+        f"Each {view.name(view.design.groupings[number].name)}'s data and fitted {view.centre}",
+    )
+    sampled, grid = False, picture.panels(shown.size, across, sharex=True, sharey=True)
+    for place, axes in enumerate(grid):
+        sampled |= draw_data(
+            axes, view, axis, others, np.flatnonzero(view.design.rows.codes[number] == shown[place])
+        )
+        for line in np.flatnonzero(lines.groups == place):
+            code = int(lines.series[line])
+            draw_band(
+                axes, axis, bands[:, line], dodge(code, others), **series(code, others.places.size)
+            )
+        axes.set_title(short(labels[place], 80 // across))
+        axis.mark(axes, (WIDTH - 1) / across)
+    grid[0].locator_params(
+        axis="both" if axis.labels is None and not axis.dated else "y", nbins=3, min_n_ticks=2
+    )
+    limit(grid[0], view, bands[0])
+    label(picture, view, axis, others)
+    notes = [
+        f"With {view.interval} intervals for the {view.centre}, not for new observations.",
+        choice,
+        "Other predictors are at the group's own typical values."
+        * (len(view.predictors()) > 1 + bool(others.name) + len(at)),
+        f"A panel shows at most {MOST_POINTS} rows, chosen at random." * sampled,
+        "Hollow points are censored." * (view.subject.response.times is not None),
+    ]
+    picture.note = " ".join(filter(None, notes))
+    return picture
