@@ -65,8 +65,7 @@ def spell(report: Report) -> bytes:
                 _table(document, block.grid)
                 add(" ".join(block.notes), "Note")
             case Figure():
-                add(f"Figure {next(figures)}. {block.caption}", "Caption")
-                _picture(document, block)
+                _picture(add(f"Figure {next(figures)}. {block.caption}", "Caption"), block)
                 add(block.note, "Note")
             case Equation():
                 _equation(document.add_paragraph(style="Equation"), block)
@@ -157,9 +156,13 @@ def _borders(sides: list[str]) -> Any:
     return borders
 
 
-def _picture(document: Any, figure: Figure) -> None:
-    line = document.add_paragraph(style="Cell")
-    line.paragraph_format.keep_with_next = bool(figure.note)
+def _picture(line: Any, figure: Figure) -> None:
+    """In its caption's paragraph, so that no page ends between them."""
+    line.paragraph_format.keep_together, line.paragraph_format.keep_with_next = (
+        True,
+        bool(figure.note),
+    )
+    line.add_run().add_break()
     shape = line.add_run().add_picture(io.BytesIO(figure.png), Inches(WIDTH))
     if (share := Inches(HEIGHT) / shape.height) < 1:
         shape.width, shape.height = int(share * shape.width), Inches(HEIGHT)

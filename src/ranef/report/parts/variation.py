@@ -66,7 +66,10 @@ def variation(context: Context) -> Iterator[Block]:
 
 def _tests(fitted: Fitted) -> Iterator[Block]:
     table = group_test_table(fitted, 0, 0).dropna(subset="p_value")
-    names = [f"{term} by {group}" for group, term in table[["group", "term"]].to_numpy()]
+    names = [
+        f"{'the intercept' if term == 'Intercept' else f'the effect of {term}'} by {group}"
+        for group, term in table[["group", "term"]].to_numpy()
+    ]
     rows = [
         [name, f"{row['statistic']:z.2f}", f"{row['df']:.0f}", p_value(row["p_value"])]
         for name, row in zip(names, table.to_dict("records"), strict=True)

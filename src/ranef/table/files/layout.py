@@ -18,7 +18,7 @@ NUMBER = re.compile(r"\s*[-+]?[0-9][0-9.,]*\s*")
 
 
 def find_header(head: Sequence[Sequence[str]], stated: int | None) -> int:
-    """The first row that reaches the last of the columns in use, or a fuller one of words below it."""
+    """The first row that reaches the last column in use, or a fuller one of words below it."""
     filled = [{j for j, cell in enumerate(row) if cell.strip()} for row in head]
     rows = [place for place, own in enumerate(filled) if own]
     if not rows:
