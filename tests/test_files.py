@@ -187,3 +187,24 @@ def test_a_wide_file_is_stacked(sleep, sleep_fit, saved):
     assert long["y"].tolist() == [5, 6, 7, 8]
     with pytest.raises(ranef.DataError, match="no single column 'late'"):
         ranef.read(path, stack={"y": "{time:late}"})
+
+
+def test_rows_are_kept_and_types_given(saved, tmp_path):
+    CLEAN.to_parquet(parquet := tmp_path / "data.parquet")
+    for path in (saved(TEXT), parquet):
+        table = ranef.read(
+            path, types={"id": "category"}, keep=[("arm", "!=", "high"), ("id", ">=", "1")]
+        )
+        assert table["score"].tolist() == approx(
+            CLEAN.query("arm != 'high' and id >= 1")["score"].tolist()
+        )
+        assert table["id"].cat.categories.tolist() == [1, 2, 3]
+    for options, message in [
+        ({"types": {"arm": "number"}}, "row 1 is 'low dose'"),
+        ({"keep": [("arm", "==", "hihg")]}, "with one of"),
+        ({"keep": [("score", "<", "x")]}, "holds numbers"),
+        ({"keep": [("Id", "<", 2)]}, "Did you mean 'id'"),
+        ({"keep": ["id < 2"]}, "a list of conditions"),
+    ]:
+        with pytest.raises(ranef.RanefError, match=message):
+            ranef.read(parquet, **options)

@@ -274,6 +274,8 @@ def read(
     missing: Sequence[object] | None = None,
     stack: Mapping[str, str] | None = None,
     dates: str | None = None,
+    types: Mapping[str, str] | None = None,
+    keep: Sequence[tuple[str, str, object]] | None = None,
 ) -> pd.DataFrame:
     """Read a text, Excel, SPSS, Stata, SAS or Parquet file. Each option replaces a guess.
 
@@ -281,10 +283,24 @@ def read(
     missing: the cells that mean a gap, beside empty ones, in place of NA and its like.
     dates: "dmy", "mdy" or "ymd", for a date such as 03/04/05.
     stack: new columns from wide ones. {"score": "T.{trial}"} turns T.1, T.2, ... into rows.
+    types: "number" or "category", for some columns.
+    keep: conditions that rows must meet, such as [("age", ">=", 18), ("site", "!=", "pilot")].
     """
     with reporting_memory():
         return (
-            File(path, sheet, header, separator, decimal, encoding, missing, stack, dates)
+            File(
+                path,
+                sheet,
+                header,
+                separator,
+                decimal,
+                encoding,
+                missing,
+                stack,
+                dates,
+                types,
+                keep,
+            )
             .open()
             .frame()
         )

@@ -2,6 +2,7 @@
 
 import io
 import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -9,6 +10,7 @@ from typer import Option
 
 import ranef
 from ranef.cli import documents, models, questions
+from ranef.cli.output import reporting
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -36,6 +38,19 @@ def _options(
     """
     if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
         sys.stdout.reconfigure(encoding="utf-8")
+
+
+@app.command("app")
+def _page(
+    port: Annotated[int, Option(min=0, max=65535, help="0 takes any free one.")] = 0,
+    browser: Annotated[bool, Option(help="Open the page.")] = True,
+    folder: Annotated[Path | None, Option(help="Where analyses are kept.")] = None,
+) -> None:
+    """Work in a web page, served from this machine."""
+    from ranef.app.server import serve
+
+    with reporting():
+        serve(port, folder or Path(typer.get_app_dir("ranef"), "analyses"), browser)
 
 
 for command in (

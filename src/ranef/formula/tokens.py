@@ -47,6 +47,17 @@ def tokenize(text: str) -> list[Token]:
     return [*tokens, Token("end", "", Place(text, position, position))]
 
 
+def quoted(name: str) -> str | None:
+    """A column's name as a formula must spell it, if it can."""
+    if not name or "`" in name:
+        return None
+    return (
+        name
+        if re.fullmatch(r"[^\W\d][\w.]*", name) and name.lower() not in ("true", "false")
+        else f"`{name}`"
+    )
+
+
 def _is_mark(char: str) -> bool:
     return unicodedata.category(char).startswith("M")
 

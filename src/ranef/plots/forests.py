@@ -164,12 +164,12 @@ def comparison(view: View, against: Sequence[Any] = ()) -> Picture:
 
 def _model_labels(view: View, table: pd.DataFrame) -> list[str]:
     several = table["family"].nunique() > 1
-    texts = (
+    texts = [
         view.labels.get(model, model) + f" ({family})" * several
         for model, family in table[["model", "family"]].to_numpy()
-    )
+    ]
     return [
-        "\n".join(wrapped(short(f"{number}. {text}", 120), 44))
+        "\n".join(wrapped(short(text if texts.count(text) == 1 else f"{number}. {text}", 120), 44))
         for number, text in enumerate(texts, 1)
     ]
 

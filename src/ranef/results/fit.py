@@ -1,5 +1,6 @@
 """A fitted model, and the questions that it answers."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -314,6 +315,7 @@ class Fit(SurvivalAnswers):
         *,
         title: str | None = None,
         source: Origin = None,
+        notes: Sequence[str] = (),
         anova: int = 3,
         df: str = SATTERTHWAITE,
         interval: str = "wald",
@@ -323,6 +325,7 @@ class Fit(SurvivalAnswers):
         """Write an explained report, as one .html file or as a .docx.
 
         source: the data file, or example, that its script should read. A fit of a file knows it.
+        notes: cautions of your own, to stand at the top.
         The other options are those of `summary`.
         """
         require_choice("anova", anova, [2, 3])
@@ -334,6 +337,7 @@ class Fit(SurvivalAnswers):
             path,
             title,
             source,
+            notes,
             coefficients,
             spreads,
             anova=anova,

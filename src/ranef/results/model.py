@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +16,7 @@ from ranef.inference.coefficients import Scale
 from ranef.inference.subject import Subject
 from ranef.likelihood.estimate import Optimum
 from ranef.report.document import Document
+from ranef.report.script import model_code
 from ranef.results.archive import Saved, Stored, write_archive
 from ranef.runtime.files import Location
 from ranef.runtime.memory import reporting_memory
@@ -96,11 +97,25 @@ class Model(ABC):
     def _repr_html_(self) -> str:
         return self.summary()._repr_html_()
 
+    def code(self, name: str = "model", source: Origin = None) -> str:
+        """Python that makes this model again under that name. `source` is that of `report`."""
+        if not (isinstance(name, str) and name.isidentifier()):
+            raise RanefError(f"name cannot be {name!r}. Give a variable's name, such as 'model'.")
+        return model_code(self._subject, self._origin(source), name)
+
+    def _origin(self, source: Origin) -> File | str | None:
+        if isinstance(source, File | None):
+            return source or self._file
+        if not isinstance(source, str | os.PathLike):
+            raise RanefError("source must be the data file's path, or a bundled example's name.")
+        return str(source) if source in datasets.names() else File(source)
+
     def _report(
         self,
         path: Location,
         title: str | None,
         source: Origin,
+        notes: Sequence[str],
         coefficients: Callable[[Scale], pd.DataFrame],
         variances: pd.DataFrame,
         **choices: Any,
@@ -108,15 +123,12 @@ class Model(ABC):
         from ranef.report.parts.context import Context
         from ranef.report.whole import write_report
 
-        if not isinstance(source, str | os.PathLike | File | None):
-            raise RanefError("source must be the data file's path, or a bundled example's name.")
-        if not isinstance(source, File | None):
-            source = str(source) if source in datasets.names() else File(source)
+        warned = [*self._warned, *map(str, [notes] if isinstance(notes, str) else notes)]
         write_report(
-            Context(self._subject, cache(coefficients), variances, choices, self._warned),
+            Context(self._subject, cache(coefficients), variances, choices, warned),
             path,
             title,
-            source or self._file,
+            self._origin(source),
         )
 
     def _write(self, path: Location, method: str, result: Optimum | Stored) -> None:

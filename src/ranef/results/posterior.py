@@ -1,5 +1,6 @@
 """A sampled model, and the questions that it answers."""
 
+from collections.abc import Sequence
 from functools import cached_property, partial
 from numbers import Integral
 from typing import Any
@@ -270,6 +271,7 @@ class Posterior(MeanAnswers):
         *,
         title: str | None = None,
         source: Origin = None,
+        notes: Sequence[str] = (),
         level: float = 0.95,
         interval: str = EQUAL_TAILED,
     ) -> None:
@@ -279,6 +281,7 @@ class Posterior(MeanAnswers):
             path,
             title,
             source,
+            notes,
             coefficients,
             self.variances(level, interval),
             level=level,

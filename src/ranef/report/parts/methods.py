@@ -1,12 +1,8 @@
 """A paragraph for a paper's methods, and a script that gives the same numbers."""
 
-from collections.abc import Iterator, Mapping
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterator
 
 import ranef
-from ranef import datasets
-from ranef.design.design import Design
 from ranef.errors import counted
 from ranef.likelihood.estimate import Fitted
 from ranef.posterior.draws import INTEGRATED, PRIOR, Sampled
@@ -14,7 +10,7 @@ from ranef.report.blocks import Block, Code, Heading
 from ranef.report.parts.context import Context, paragraph
 from ranef.report.parts.data import weighting
 from ranef.report.parts.model import words
-from ranef.table.factor import Factor, spell
+from ranef.report.script import keywords, model_code
 from ranef.table.files.file import File
 
 ESTIMATORS = {
@@ -110,80 +106,14 @@ def code(context: Context, source: File | str | None) -> Iterator[Block]:
         if source is None
         else "Run it in the data file's folder." * isinstance(source, File),
     )
-    yield Code(script(context, source))
+    yield Code(_script(context, source))
 
 
-def script(context: Context, source: File | str | None) -> str:
-    """Users' text enters it only as Python's own spelling of a string."""
-    result, design, family = context.subject.result, context.subject.design, context.subject.family
-    options: dict[str, Any] = {"family": family.name} if family.name != "gaussian" else {}
-    options |= {"link": family.link.name} if family.link.name != family.links[0] else {}
-    options |= {
-        "weights": design.weights_name,
-        **design.formula.options,
-        "levels": _levels(design) or None,
-    }
-    if isinstance(result, Fitted):
-        options |= (
-            {"method": result.estimate.method}
-            if family.linear
-            else {"quadrature": result.estimate.optimum.quadrature}
-            if design.groupings
-            else {}
-        )
-    else:
-        options |= {
-            "priors": {name: str(own) for name, own in result.specification.priors.named.items()}
-        }
-        options |= result.draws.settings._asdict() | {
-            "prior_only": context.subject.prior_only or None
-        }
-    arguments = "".join(
-        f"    {own},\n" for own in (repr(design.formula.text), "data", *_keywords(options))
-    )
-    stated = {
-        name: own
-        for name, own in context.choices.items()
-        if own not in (USUAL.get(name), "wald", "equal-tailed")
-    }
-    tests = context.among("anova") | stated
+def _script(context: Context, source: File | str | None) -> str:
+    usual = {name: (USUAL.get(name), "wald", "equal-tailed") for name in context.choices}
+    stated = {name: own for name, own in context.choices.items() if own not in usual[name]}
     return (
-        f"import ranef\n\ndata = {_reading(source)}\n"
-        f"model = ranef.{'fit' if isinstance(result, Fitted) else 'sample'}(\n{arguments})\n"
-        f"print(model.summary({', '.join(_keywords(tests))}))\n"
-        f"model.report({', '.join([repr('again.html'), *_keywords(stated)])})\n"
+        f"import ranef\n\n{model_code(context.subject, source)}"
+        f"print(model.summary({', '.join(keywords(context.among('anova') | stated))}))\n"
+        f"model.report({', '.join([repr('again.html'), *keywords(stated)])})\n"
     )
-
-
-def _reading(source: File | str | None) -> str:
-    """A file's folder may name its owner, so it stays out of a report."""
-    if not isinstance(source, File):
-        return "..." if source not in datasets.names() else f"ranef.datasets.load({source!r})"
-    options = _keywords(
-        {name: own or None for name, own in vars(source).items() if name != "path"}
-        | {"missing": source.missing and list(map(spell, source.missing))}
-    )
-    name = repr(Path(source.path).name)
-    return f"ranef.File({', '.join([name, *options])})" if options else name
-
-
-def _levels(design: Design) -> dict[str, list[str]]:
-    """The orders that the user chose, or that came with the table."""
-    ids, columns = design.formula.label_columns(), design.rows.frame.columns.items()
-    return {
-        name: own.without_unused().labels
-        for name, own in columns
-        if isinstance(own, Factor) and own.kind == "category" and name not in ids
-    }
-
-
-def _keywords(options: Mapping[str, Any]) -> list[str]:
-    return [f"{name}={_literal(value)}" for name, value in options.items() if value is not None]
-
-
-def _literal(value: Any) -> str:
-    if isinstance(value, Mapping) and len(repr(value)) > 70:
-        return (
-            "{\n" + "".join(f"        {key!r}: {own!r},\n" for key, own in value.items()) + "    }"
-        )
-    return repr(value.item() if hasattr(value, "item") else value)

@@ -2,19 +2,21 @@
 
 import csv
 import zipfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import pandas as pd
 
-from ranef.errors import DataError, RanefError, require_choice
+from ranef.errors import DataError, RanefError, nearest, require_choice
 from ranef.runtime.files import Location, local_path
 from ranef.runtime.memory import require_memory
 from ranef.table.dates import ORDERS
 from ranef.table.factor import spell
 from ranef.table.files import labelled, text, workbooks
 from ranef.table.files.cells import Style, find_decimals, typed
+from ranef.table.files.choices import SIGNS, TYPES, meets, retyped
 from ranef.table.files.layout import HEAD
 from ranef.table.files.stacking import stacked
 
@@ -27,14 +29,21 @@ class Contents(NamedTuple):
     """A pandas frame, or an Arrow table."""
     style: Style | None = None
     """If its text columns are cells that have yet to be read."""
+    types: Mapping[str, str] = {}
 
     def column(self, place: int, label: bool | None) -> Any:
         if not isinstance(self.table, pd.DataFrame):
             return self.table.column(place)
         cells = self.table.iloc[:, place]
-        if self.style is None or cells.dtype != "str":
-            return cells
-        return typed(str(cells.name), cells, self.style, label)
+        name, kind = str(cells.name), self.types.get(str(cells.name))
+        if self.style is not None and cells.dtype == "str":
+            cells = typed(
+                name,
+                cells,
+                self.style,
+                {"number": False, "category": None}[kind] if kind else label,
+            )
+        return retyped(name, cells, kind) if kind else cells
 
     def frame(self) -> pd.DataFrame:
         table: pd.DataFrame = self.table
@@ -42,6 +51,17 @@ class Contents(NamedTuple):
             return self.table.to_pandas(integer_object_nulls=True)
         columns = {place: self.column(place, None) for place in range(table.shape[1])}
         return pd.DataFrame(columns).set_axis(table.columns, axis=1)
+
+    def place(self, name: str) -> int:
+        names = list(map(str, self.table.columns))
+        if name not in names:
+            raise DataError(f"The data has no column {name!r}.{nearest(name, names)}")
+        return names.index(name)
+
+    def where(self, name: str, sign: str, value: object) -> "Contents":
+        """Types are given afterwards, so that a row with a stray word can be left out."""
+        rows = meets(name, self._replace(types={}).column(self.place(name), None), sign, value)
+        return self._replace(table=self.table[rows].reset_index(drop=True))
 
 
 @dataclass(frozen=True)
@@ -57,6 +77,8 @@ class File:
     missing: Sequence[object] | None = None
     stack: Mapping[str, str] | None = None
     dates: str | None = None
+    types: Mapping[str, str] | None = None
+    keep: Sequence[tuple[str, str, object]] | None = None
 
     def __post_init__(self) -> None:
         require_choice("decimal", self.decimal or ".", [".", ","])
@@ -73,6 +95,15 @@ class File:
             ),
             "encoding": (isinstance(self.encoding, str), "a name, such as 'gbk'"),
             "missing": (isinstance(self.missing, list | tuple), "a list, such as ['NA', -99]"),
+            "types": (
+                isinstance(self.types, Mapping)
+                and all(own in TYPES for own in self.types.values()),
+                "a dict of 'number' or 'category', such as {'dose': 'category'}",
+            ),
+            "keep": (
+                isinstance(self.keep, list | tuple) and all(map(_is_condition, self.keep)),
+                "a list of conditions, such as [('age', '>=', 18)]",
+            ),
             "stack": (
                 isinstance(stack, Mapping) and _all_text([*stack, *stack.values()]),
                 "a dict, such as {'score': 'T.{trial}'}",
@@ -82,9 +113,32 @@ class File:
             if not met and (value := getattr(self, name)) is not None:
                 raise RanefError(f"{name} cannot be {value!r}. Give {wanted}.")
 
+    def sheets(self) -> list[str]:
+        """A workbook's. Other files have none."""
+        if (path := local_path(self.path)).suffix.lower() not in workbooks.SUFFIXES:
+            return []
+        with self._explaining():
+            return workbooks.sheet_names(path.read_bytes())
+
     def open(self) -> Contents:
-        try:
+        with self._explaining():
             contents = self._read()
+        if not (self.stack or self.keep or self.types):
+            return contents
+        table = contents.table if contents.style else contents.frame()
+        contents = Contents(
+            stacked(table, self.stack) if self.stack else table, contents.style, self.types or {}
+        )
+        for name in contents.types:
+            contents.place(name)
+        for condition in self.keep or ():
+            contents = contents.where(*condition)
+        return contents
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
         except DataError as error:
             raise DataError(f"Cannot read {str(self.path)!r}. {error}") from None
         except (OSError, ValueError, LookupError, csv.Error, zipfile.BadZipFile) as error:
@@ -93,10 +147,6 @@ class File:
                 f"Cannot read {str(self.path)!r}: {reason}. Give a text, Excel, SPSS, Stata, SAS "
                 "or Parquet file, with its usual suffix."
             ) from None
-        if not self.stack:
-            return contents
-        wide = contents.table if contents.style else contents.frame()
-        return contents._replace(table=stacked(wide, self.stack))
 
     def _read(self) -> Contents:
         path = local_path(self.path)
@@ -130,8 +180,17 @@ class File:
 
     def _refuse_all_but(self, *useful: str) -> None:
         for name, value in vars(self).items():
-            if value is not None and name not in ("path", "stack", *useful):
+            if value is not None and name not in ("path", "stack", "types", "keep", *useful):
                 raise DataError(f"{name} has no meaning for this kind of file. Leave it out.")
+
+
+def _is_condition(given: object) -> bool:
+    return (
+        isinstance(given, list | tuple)
+        and len(given) == 3
+        and _all_text(given[:2])
+        and given[1] in SIGNS
+    )
 
 
 def _all_text(values: Iterable[object]) -> bool:

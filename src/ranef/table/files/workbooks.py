@@ -3,7 +3,10 @@
 import datetime
 import io
 import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
+from typing import Any
 
 import pandas as pd
 
@@ -15,18 +18,32 @@ SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 MAX_UNPACKED = 10**9
 
 
-def sheet_cells(
-    content: bytes, sheet: str | None, header: int | None, decimal: str
-) -> pd.DataFrame:
-    """Without a name, the first visible sheet that has two rows and two columns."""
-    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+@contextmanager
+def _opened(content: bytes) -> Iterator[Any]:
+    from python_calamine import CalamineError, CalamineWorkbook
 
     if zipfile.is_zipfile(stream := io.BytesIO(content)):
         with zipfile.ZipFile(stream) as archive:
             if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED:
                 raise DataError("It unpacks to over 1 GB. Save the sheet as CSV.")
     try:
-        book = CalamineWorkbook.from_filelike(io.BytesIO(content))
+        yield CalamineWorkbook.from_filelike(io.BytesIO(content))
+    except CalamineError as error:
+        raise ValueError(error) from None
+
+
+def sheet_names(content: bytes) -> list[str]:
+    with _opened(content) as book:
+        return list(book.sheet_names)
+
+
+def sheet_cells(
+    content: bytes, sheet: str | None, header: int | None, decimal: str
+) -> pd.DataFrame:
+    """Without a name, the first visible sheet that has two rows and two columns."""
+    from python_calamine import SheetVisibleEnum
+
+    with _opened(content) as book:
         load = partial(book.get_sheet_by_name, load_merged_cells=False)
         if sheet is None:
             shown = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
@@ -40,8 +57,6 @@ def sheet_cells(
             [_written(cell, decimal) for cell in row]
             for row in chosen.to_python(skip_empty_area=False)
         ]
-    except CalamineError as error:
-        raise ValueError(error) from None
     place = find_header(rows[: (header or 0) + HEAD], header)
     body = pd.DataFrame(rows[place + 1 :], columns=range(len(rows[place])), dtype="str")
     return labelled_cells(rows[place], body)

@@ -1,0 +1,95 @@
+// The second step: build a model, and run it.
+
+import { board } from "./board.js";
+import { button, cautions, empty, field, fill, h, input, live, picture, problem, sections, select } from "./dom.js";
+import { call, job } from "./server.js";
+import { argumentsOf, settings } from "./settings.js";
+import { formulaOf, noSlots } from "./slots.js";
+
+const TYPING = 250;
+
+export function modelStep(analysis) {
+  const node = h(".step", {}, h("p.hint", {}, "Reading…"));
+  const back = h("a.button", { href: analysis.link("data") }, "Go to the data");
+  analysis.read().then(
+    () => builder(analysis).then((content) => fill(node, content)),
+    (error) => fill(node, empty("The file could not be read", error.message, back)),
+  );
+  return node;
+}
+
+// The server's parser needs an outcome, which slots may not have yet.
+async function slotsOf(formula) {
+  if (!formula.trim()) return noSlots();
+  const headless = formula.trim().startsWith("~");
+  const slots = await call("POST", "slots", { formula: headless ? `\` \` ${formula}` : formula });
+  return headless ? { ...slots, outcome: undefined } : slots;
+}
+
+async function builder(analysis) {
+  const { draft } = analysis;
+  const [formulaError, runError] = [problem(), problem()];
+  const state = { slots: noSlots() };
+  const parse = () =>
+    formulaError.watch(async () => {
+      const { formula } = draft;
+      const slots = await slotsOf(formula).catch((error) => formula === draft.formula && Promise.reject(error));
+      if (formula === draft.formula) state.slots = slots;
+    });
+  await parse();
+
+  const settle = () => {
+    runError.textContent = "";
+    analysis.save();
+    options.update();
+    curves.refresh();
+  };
+  const { list, slots } = board(analysis, state, () => {
+    text.value = draft.formula = formulaOf(state.slots);
+    formulaError.textContent = "";
+    settle();
+  });
+
+  let timer = null;
+  const follow = async () => {
+    clearTimeout(timer);
+    timer = null;
+    await parse();
+    slots.refresh();
+    settle();
+  };
+  const typed = (formula) => {
+    draft.formula = formula;
+    clearTimeout(timer);
+    timer = setTimeout(follow, TYPING);
+  };
+  const text = input(draft.formula, typed, { className: "formula", placeholder: "outcome ~ predictor + (1 | group)", onkeydown: (event) => event.key === "Enter" && !event.isComposing && go.click() });
+
+  const run = async () => {
+    if (timer) await follow();
+    if (formulaError.textContent) return text.focus();
+    if (!state.slots.outcome) throw new Error("Choose an outcome first.");
+    const model = await job("POST", `${analysis.path}/models`, argumentsOf(analysis, state));
+    if (!analysis.models.some((own) => own.id === model.id)) analysis.models.push(model);
+    if (go.isConnected) location.hash = analysis.link("results", model.id);
+  };
+  const go = button("Run", () => runError.watch(run, go), { className: "primary large" });
+  const options = settings(analysis, state);
+  const curves = live("div", () => state.slots.event && kaplanMeier(analysis, state));
+  const footer = h(".card.run", {}, h(".inline", {}, field("Formula", text), go), formulaError, runError);
+  return h(".builder", {}, list, h(".stack", {}, h(".card", {}, slots), options, curves, footer));
+}
+
+function kaplanMeier(analysis, state) {
+  const [error, result] = [problem(), h("div")];
+  const few = analysis.table.columns.filter((own) => own.term && own.distinct > 1 && own.distinct <= 20 && !state.slots.event.startsWith(own.term));
+  let by = few.find((own) => state.slots.terms.some((term) => term.includes(own.term)))?.term ?? "";
+  const draw = async () => {
+    const formula = formulaOf({ ...state.slots, ...noSlots(), terms: by ? [[by]] : [] });
+    const { value, warnings } = await job("POST", `${analysis.path}/kaplan-meier`, { ...analysis.draft, formula });
+    fill(result, cautions(warnings), picture(value.picture, "Kaplan-Meier curves"), sections(value.summary.slice(1, 2)));
+  };
+  const choice = select([["", "All rows together"], ...few.map((own) => [own.term, own.name])], by, (term) => (by = term));
+  const go = button("Draw Kaplan-Meier curves", () => error.watch(draw, go));
+  return h(".card", {}, h("h3", {}, "Look before you model"), h(".fields", {}, field("A curve for each", choice), go), error, result);
+}

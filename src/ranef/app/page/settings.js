@@ -1,0 +1,144 @@
+// A model's family, its way of fitting, its priors and its further options.
+
+import { orderButton } from "./data.js";
+import { button, field, fill, h, input, live, problem, select } from "./dom.js";
+import { call, job } from "./server.js";
+import { isTimes, suggestion } from "./slots.js";
+
+const FAMILIES = {
+  gaussian: ["Gaussian: a measurement", ["identity", "log", "inverse"]],
+  student: ["Student t: with outliers (Bayes only)", []],
+  binomial: ["Binomial: yes or no, or successes", ["logit", "probit", "cloglog", "log", "identity"]],
+  poisson: ["Poisson: a count", ["log", "identity"]],
+  negbinomial: ["Negative binomial: a count that varies more", []],
+  gamma: ["Gamma: a positive amount", ["log", "inverse", "identity"]],
+  beta: ["Beta: a proportion", ["logit", "probit", "cloglog"]],
+  ordinal: ["Ordinal: ordered categories", ["logit", "probit", "cloglog"]],
+};
+const LIFETIMES = {
+  cox: ["Cox: any baseline hazard (likelihood only)", []],
+  weibull: ["Weibull", []],
+  exponential: ["Exponential", []],
+  lognormal: ["Lognormal", []],
+  loglogistic: ["Log-logistic", []],
+};
+const DISPERSED = ["gaussian", "student", "negbinomial", "gamma", "beta", "weibull", "lognormal", "loglogistic"];
+const COUNTS = ["poisson", "negbinomial"];
+
+function familyOf(analysis, { slots }) {
+  const { family, bayes } = analysis.draft;
+  const [suggested, reason] = suggestion(slots, analysis.columnOf(slots.outcome), bayes);
+  const known = isTimes(slots) ? LIFETIMES : FAMILIES;
+  const chosen = Object.hasOwn(known, family) ? family : suggested;
+  return { family: chosen, known, suggested, reason, links: known[chosen][1] };
+}
+
+// The draft without the choices that are out of sight, and so must not act.
+export function argumentsOf(analysis, state) {
+  const { draft } = analysis;
+  const { family, links } = familyOf(analysis, state);
+  const link = links.includes(draft.link) ? draft.link : null;
+  const linear = family === "gaussian" && !draft.bayes && (link ?? "identity") === "identity";
+  const stated = Object.entries(draft.priors).filter(([name]) => !state.priors || Object.hasOwn(state.priors, name));
+  return {
+    ...draft,
+    family,
+    link,
+    method: linear ? draft.method : null,
+    residual: linear ? draft.residual : null,
+    dispersion: DISPERSED.includes(family) ? draft.dispersion : null,
+    zero_inflation: COUNTS.includes(family) ? draft.zero_inflation : null,
+    priors: draft.bayes ? Object.fromEntries(stated) : {},
+  };
+}
+
+export function settings(analysis, state) {
+  const { draft } = analysis;
+  const set = (name, read = (value) => value || null) => (value) => {
+    draft[name] = read(value);
+    analysis.save();
+  };
+  const choose = (...how) => (value) => {
+    set(...how)(value);
+    node.update();
+  };
+
+  const main = live("div", () => {
+    const { family, known, suggested, reason } = familyOf(analysis, state);
+    const names = Object.entries(known).map(([name, [label]]) => [name, label]);
+    const pick = choose("family", (value) => (value === suggested ? null : value));
+    const way = (label, bayes) => button(label, () => choose("bayes", Boolean)(bayes), { "aria-pressed": String(draft.bayes === bayes) });
+    const column = analysis.columnOf(state.slots.outcome);
+    const levels = family === "ordinal" && column?.type === "category" && analysis.levels(column);
+    const ordered = levels && (column.ordered || Object.hasOwn(draft.levels, column.name));
+    return [
+      h(
+        ".fields.wide",
+        {},
+        field("Family", select(names, family, pick, { key: "family" }), family === suggested && reason && `Suggested: ${reason}`),
+        h(".field", {}, h("span", {}, "Fit by"), h(".toggle", { role: "group", "aria-label": "Fit by" }, way("Likelihood", false), way("Bayes", true))),
+      ),
+      levels && h(ordered ? ".inline" : ".inline.caution", {}, ordered ? levels.join(" < ") : `Set the order of ${column.name}, from lowest to highest.`, orderButton(column, levels, (order) => (analysis.order(column, order), node.update()))),
+    ];
+  });
+
+  const more = live(".fields", () => {
+    const { family, links } = familyOf(analysis, state);
+    const linear = family === "gaussian" && !draft.bayes;
+    const numbers = analysis.table.columns.filter((own) => own.type === "number").map((own) => own.name);
+    const side = (label, name, placeholder) => field(label, input(draft[name], set(name), { placeholder, key: name, onchange: () => priors.update() }));
+    const number = (label, name) => field(label, input(draft[name], set(name, (text) => Math.trunc(Number(text))), { type: "number", min: 0, key: name }));
+    return [
+      links.length > 0 && field("Link", select(links, links.includes(draft.link) ? draft.link : null, choose("link"), { key: "link" })),
+      linear && field("Method", select([["", "REML"], "ML", "ANOVA"], draft.method, set("method"), { key: "method" })),
+      field("Weights", select([["", "None"], ...numbers], draft.weights, choose("weights"), { key: "weights" })),
+      DISPERSED.includes(family) && side("Spread depends on", "dispersion", "~ sex"),
+      COUNTS.includes(family) && side("Extra zeros", "zero_inflation", "~ 1"),
+      linear && side("Correlated residuals", "residual", "ar1(time | id)"),
+      draft.bayes && [number("Draws per chain", "draws"), number("Seed", "seed")],
+    ];
+  });
+
+  const priors = priorTable(analysis, state);
+  const stated = ["link", "method", "weights", "dispersion", "zero_inflation", "residual"].some((name) => draft[name]);
+  const node = h(".card", {}, main, priors, h("details", { open: stated }, h("summary", {}, "More options"), more));
+  let warmed = null;
+  node.update = () => {
+    main.refresh();
+    more.refresh();
+    priors.update();
+    const wanted = { family: familyOf(analysis, state).family, bayes: draft.bayes };
+    if (warmed !== (warmed = JSON.stringify(wanted))) call("POST", "warm", wanted).catch(() => {});
+  };
+  node.update();
+  return node;
+}
+
+function priorTable(analysis, state) {
+  const { draft } = analysis;
+  const [node, error] = [h(".priors"), problem()];
+  let asked = null;
+  const row = ([name, usual]) => {
+    const change = (text) => {
+      const others = Object.entries(draft.priors).filter(([own]) => own !== name);
+      draft.priors = Object.fromEntries(text.trim() && text !== usual ? [...others, [name, text]] : others);
+      analysis.save();
+    };
+    const value = Object.hasOwn(draft.priors, name) ? draft.priors[name] : usual;
+    return h("label", {}, h("span", {}, name), input(value, change, { placeholder: usual, "aria-label": `Prior of ${name}` }));
+  };
+  node.update = () => {
+    const choices = draft.bayes && state.slots.outcome && { ...argumentsOf(analysis, state), priors: {} };
+    const question = JSON.stringify(choices);
+    if (question === asked) return;
+    [asked, state.priors] = [question, null];
+    if (!choices) return fill(node);
+    const hint = "The defaults are weak, and follow the data's scale. Type over one, such as normal(0, 5) or exponential(1); empty it to go back.";
+    fill(node, h("h4", {}, "Priors"), h("p.hint", {}, hint), error);
+    error.watch(async () => {
+      const { value } = await job("POST", `${analysis.path}/priors`, choices).catch((fault) => (question === asked ? Promise.reject(fault) : {}));
+      if (question === asked) node.append(...Object.entries((state.priors = value)).map(row));
+    });
+  };
+  return node;
+}

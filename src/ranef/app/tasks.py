@@ -1,0 +1,212 @@
+"""What a worker can be asked. Each call takes and returns plain data."""
+
+import base64
+import io
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import asdict
+from functools import cache, lru_cache
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import ranef
+from ranef.api import fit, sample
+from ranef.app.columns import describe
+from ranef.app.records import Choices, Drawing, Kept, Question, Reading
+from ranef.errors import heard
+from ranef.formula.terms import read_formula, term_name
+from ranef.report.document import Document, grid_of
+from ranef.report.script import keywords
+from ranef.runtime.progress import Progress
+
+Model = ranef.Fit | ranef.Posterior
+DPI = 150
+
+
+def preview(path: Path, reading: Reading) -> dict[str, Any]:
+    return describe(ranef.read(path, **_stated(reading)))
+
+
+def sheets(path: Path) -> list[str]:
+    return ranef.File(path).sheets()
+
+
+def priors(path: Path, choices: Choices) -> dict[str, str]:
+    """The defaults."""
+    return sample(
+        choices.formula,
+        _file(path, choices),
+        **_options(choices),
+        prior_only=True,
+        chains=1,
+        draws=1,
+    ).priors
+
+
+def run(path: Path, choices: Choices, target: Path) -> dict[str, Any]:
+    Progress("Reading and fitting").step()
+    data, options = _file(path, choices), _options(choices)
+    model: Model
+    if choices.bayes:
+        model = sample(
+            choices.formula,
+            data,
+            **options,
+            priors=choices.priors,
+            draws=choices.draws,
+            seed=choices.seed,
+        )
+    else:
+        model = fit(
+            choices.formula, data, **options, residual=choices.residual, method=choices.method
+        )
+    model.save(target)
+    sides = {
+        name: own
+        for name in ("dispersion", "zero_inflation", "residual")
+        if (own := getattr(choices, name))
+    }
+    formula = read_formula(choices.formula, sides)
+    inputs = [*formula.predictor_columns(True, True, formula.sides), *formula.strata_columns()]
+    return {
+        "summary": _sections(model.summary()),
+        "notes": model.notes,
+        "inputs": list(
+            dict.fromkeys(inputs + (formula.residual.columns() if formula.residual else []))
+        ),
+        "groupings": {
+            term_name(own.group): [name for node in own.group for name in node.columns()]
+            for own in formula.group_terms
+        },
+    }
+
+
+def report(saved: Path, kept: Kept, file_name: str, target: Path) -> None:
+    _loaded(saved).report(target, source=_file(file_name, kept.choices), notes=kept.warnings)
+
+
+def predict(saved: Path, question: Question) -> dict[str, Any]:
+    call, arguments = _call(question)
+    table = getattr(_loaded(saved), call)(**arguments)
+    rows = table.pop("row") if "row" in table else table.index
+    typed = pd.DataFrame(question.new, dtype=object).reindex(rows).reset_index(drop=True)
+    return asdict(grid_of(pd.concat([typed, table], axis=1)))
+
+
+def plot(saved: Path, drawing: Drawing) -> str:
+    return _picture(_loaded(saved).plot(**drawing.model_dump()))
+
+
+def compare(saved: Sequence[Path], names: Sequence[str]) -> dict[str, Any]:
+    """Models that cannot be tested against each other still stand side by side."""
+    first, *others = models = list(map(_loaded, saved))
+    found: dict[str, Any] = {"alongside": asdict(grid_of(ranef.side_by_side(*models, names=names)))}
+    try:
+        table = ranef.compare(*models)
+    except ranef.RanefError as error:
+        return found | {"refusal": str(error)}
+    labels = dict(zip(table["model"], names, strict=True)) if table["model"].is_unique else {}
+    picture = first.plot("comparison", against=others, labels=labels)
+    return found | {
+        "tests": asdict(grid_of(table.assign(model=names))),
+        "picture": _picture(picture),
+    }
+
+
+def kaplan_meier(path: Path, choices: Choices) -> dict[str, Any]:
+    curves = ranef.kaplan_meier(
+        choices.formula, _file(path, choices), weights=choices.weights, levels=choices.levels
+    )
+    return {"summary": _sections(curves.summary()), "picture": _picture(curves.plot())}
+
+
+def script(models: Sequence[tuple[Path, Kept]], file_name: str) -> str:
+    """Each model with its latest prediction, and the comparison if there are several."""
+    parts, names = (
+        ["import ranef\n"],
+        [f"model_{n + 1}" for n in range(len(models))] if models[1:] else ["model"],
+    )
+    for (saved, kept), name in zip(models, names, strict=True):
+        parts.append(_loaded(saved).code(name, _file(file_name, kept.choices)) + f"print({name})\n")
+        if kept.question is not None:
+            call, arguments = _call(kept.question)
+            parts.append(f"print({name}.{call}({', '.join(keywords(arguments))}).to_string())\n")
+    if models[1:]:
+        parts.append(f"print(ranef.compare({', '.join(names)}).to_string())\n")
+    return "\n".join(parts)
+
+
+@cache
+def warm(family: str, bayes: bool) -> None:
+    """Load the kernels, or compile them, by fitting made-up rows that any family accepts."""
+    random, group = np.random.default_rng(0), np.arange(60) % 10
+    share = 1 / (1 + np.exp(random.normal(random.normal(size=10)[group])))
+    y = {
+        "binomial": share > 0.5,
+        "poisson": np.rint(9 * share),
+        "negbinomial": np.rint(99 * share**3),
+        "ordinal": np.rint(3 * share),
+    }
+    data = {
+        "y": y.get(family, share),
+        "event": random.random(60) < 0.8,
+        "x": random.normal(size=60),
+        "g": group.astype(str),
+    }
+    for response in ("y", "Surv(y, event)"):
+        with suppress(ranef.RanefError), heard(silently=True):
+            formula = f"{response} ~ x + (1 | g)"
+            repr(sample(formula, data, family, draws=50) if bayes else fit(formula, data, family))
+
+
+def import_plots() -> None:
+    for name in ("ranef.plots.kinds", "ranef.report.whole", "scipy.stats"):
+        import_module(name)
+
+
+@lru_cache(maxsize=3)
+def _loaded(saved: Path) -> Model:
+    return ranef.load(saved)
+
+
+def _stated(reading: Reading) -> dict[str, Any]:
+    return {
+        name: own for name, own in reading if own not in (None, {}) and (own or name == "missing")
+    }
+
+
+def _file(path: Path | str, choices: Choices) -> ranef.File:
+    return ranef.File(path, **_stated(choices.reading))
+
+
+def _options(choices: Choices) -> dict[str, Any]:
+    return choices.model_dump(
+        include={"family", "link", "weights", "dispersion", "zero_inflation", "levels"},
+        exclude_none=True,
+    )
+
+
+def _call(question: Question) -> tuple[str, dict[str, Any]]:
+    """A model without predictors still needs a row."""
+    arguments = {"new": question.new or {"row": [1]}, "groups": question.groups}
+    return (
+        ("survival", arguments | {"times": question.times})
+        if question.times
+        else ("predict", arguments | {"kind": question.kind})
+    )
+
+
+def _sections(document: Document) -> list[dict[str, Any]]:
+    return [
+        {"title": own.title, "grid": own.grid and asdict(own.grid), "lines": list(own.lines)}
+        for own in document.sections
+    ]
+
+
+def _picture(figure: Any) -> str:
+    figure.savefig(stream := io.BytesIO(), format="png", dpi=DPI)
+    return f"data:image/png;base64,{base64.b64encode(stream.getvalue()).decode()}"
