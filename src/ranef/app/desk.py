@@ -16,6 +16,7 @@ class Desk:
     def __init__(self, store: Store) -> None:
         self.store, self.jobs = store, dict[str, Job]()
         self._workers = {role: Worker() for role in ("table", "model", "report")}
+        self.prepare("table", "warm_reading")
         self.prepare("model", "warm", "gaussian", False)
         self.prepare("report", "import_plots")
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from functools import cache, lru_cache
-from importlib import import_module
+from importlib import import_module, resources
 from pathlib import Path
 from typing import Any
 
@@ -161,6 +161,11 @@ def warm(family: str, bayes: bool) -> None:
         with suppress(ranef.RanefError), heard(silently=True):
             formula = f"{response} ~ x + (1 | g)"
             repr(sample(formula, data, family, draws=50) if bayes else fit(formula, data, family))
+
+
+def warm_reading() -> None:
+    with resources.as_file(resources.files(ranef.datasets) / "oats.csv") as path:
+        preview(path, Reading())
 
 
 def import_plots() -> None:

@@ -1,7 +1,7 @@
 // The variables, and the slots that take them. Drag one, or choose it and then its slot.
 
 import { button, checkbox, chip, count, focusOn, h, input, live, select } from "./dom.js";
-import { addInteraction, addTerm, eventTerm, refusal, removeTerm } from "./slots.js";
+import { addInteraction, addTerm, eventTerm, marksEvents, refusal, removeTerm } from "./slots.js";
 
 const MOST_LISTED = 200;
 const MARKS = { number: "123", category: "abc", logical: "T/F", date: "date", empty: "–" };
@@ -72,21 +72,23 @@ export function board(analysis, state, changed) {
 
   const shown = (term) => term.map((own) => analysis.columnOf(own)?.name ?? own).join(" × ");
 
-  function single(label, hint, name, spell = (column) => column.term) {
+  function single(label, hint, name) {
     const own = state.slots[name];
     const place = (column) => {
-      state.slots[name] = spell(column);
+      state.slots[name] = column.term;
       if (name !== "outcome") delete state.slots[name === "event" ? "trials" : "event"];
     };
     return slot(label, hint, name, place, own ? [chip(shown([own]), edit(() => delete state.slots[name]))] : []);
   }
 
   function eventValue() {
-    const column = analysis.table.columns.find((own) => own.levels && state.slots.event?.startsWith(`${own.term} == `));
+    const { event } = state.slots;
+    const asks = (own) => (event === own.term ? !marksEvents(own) : event.startsWith(`${own.term} == `));
+    const column = analysis.table.columns.find((own) => own.levels && asks(own));
     if (!column) return null;
-    const options = column.levels.map((level) => [eventTerm(column, level), level]);
+    const options = [[column.term, "Choose…"], ...column.levels.map((level) => [eventTerm(column, level), level])];
     const choice = select(options, state.slots.event, edit((term) => (state.slots.event = term)), { key: "event value" });
-    return h("label.inline", {}, `The event happened where ${column.name} is`, choice);
+    return h(event === column.term ? "label.inline.caution" : "label.inline", {}, `The event happened where ${column.name} is`, choice);
   }
 
   function fixedChip(term) {
@@ -128,7 +130,7 @@ export function board(analysis, state, changed) {
     const others = extras.map((own) => chip(own, edit(() => extras.splice(extras.indexOf(own), 1))));
     const none = intercept ? [] : [chip("no intercept", edit(() => (state.slots.intercept = true)))];
     return [
-      h(".trio", {}, single("Outcome", "What to explain", "outcome"), single("Event", "If it is a time", "event", (column) => eventTerm(column)), single("Out of", "If it counts successes", "trials")),
+      h(".trio", {}, single("Outcome", "What to explain", "outcome"), single("Event", "If it is a time", "event"), single("Out of", "If it counts successes", "trials")),
       event && eventValue(),
       slot("Fixed effects", "Predictors. Drop one on another for their interaction", "fixed", (column) => addTerm(state.slots, [column.term]), [...none, ...terms.map(fixedChip), ...others]),
       slot("Grouping factors", "Subjects, schools or sites. Several are crossed", "group", (column) => newGroup([column.term]), []),

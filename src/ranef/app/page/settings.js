@@ -7,16 +7,16 @@ import { isTimes, suggestion } from "./slots.js";
 
 const FAMILIES = {
   gaussian: ["Gaussian: a measurement", ["identity", "log", "inverse"]],
-  student: ["Student t: with outliers (Bayes only)", []],
-  binomial: ["Binomial: yes or no, or successes", ["logit", "probit", "cloglog", "log", "identity"]],
+  student: ["Student t (Bayes only)", []],
+  binomial: ["Binomial: yes or no", ["logit", "probit", "cloglog", "log", "identity"]],
   poisson: ["Poisson: a count", ["log", "identity"]],
-  negbinomial: ["Negative binomial: a count that varies more", []],
+  negbinomial: ["Negative binomial: a count", []],
   gamma: ["Gamma: a positive amount", ["log", "inverse", "identity"]],
   beta: ["Beta: a proportion", ["logit", "probit", "cloglog"]],
   ordinal: ["Ordinal: ordered categories", ["logit", "probit", "cloglog"]],
 };
 const LIFETIMES = {
-  cox: ["Cox: any baseline hazard (likelihood only)", []],
+  cox: ["Cox (likelihood only)", []],
   weibull: ["Weibull", []],
   exponential: ["Exponential", []],
   lognormal: ["Lognormal", []],

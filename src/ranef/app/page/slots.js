@@ -38,8 +38,12 @@ export function removeTerm(part, term) {
   part.terms = part.terms.filter((own) => !term.every((variable) => own.includes(variable)));
 }
 
-export function eventTerm(column, level = column.levels.at(-1)) {
-  if (column.type === "logical" || ["0,1", "1,2"].includes(String(column.levels))) return column.term;
+// Other event columns need the user to say which value is the event.
+export function marksEvents(column) {
+  return column.type === "logical" || ["0,1", "1,2"].includes(String(column.levels));
+}
+
+export function eventTerm(column, level) {
   const mark = level.includes('"') ? "'" : '"';
   return `${column.term} == ${column.type === "number" ? level : mark + level + mark}`;
 }

@@ -82,7 +82,7 @@ def typed(name: str, cells: Cells, style: Style, label: bool | None) -> Cells:
 
 def _are_ids(name: str, values: Cells, numbers: Cells) -> bool:
     """Whether two spellings would become one number. Fractions must also repeat, as ids do."""
-    if values[:10_000].nunique() == 10_000:
+    if values[:10_000].nunique() > (9_000 if numbers.dtype.kind == "f" else 9_999):
         return False
     spellings = values[numbers.notna()].drop_duplicates()
     spellings = spellings[spellings.str.fullmatch("[0-9.,eE]+")]
