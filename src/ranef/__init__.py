@@ -11,6 +11,7 @@ if TYPE_CHECKING:
         compare,
         export,
         fit,
+        fit_each,
         kaplan_meier,
         load,
         power,
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from ranef.results.fit import Fit
     from ranef.results.kaplan_meier import KaplanMeier
     from ranef.results.posterior import Posterior
+    from ranef.runtime.cluster import using
     from ranef.table.files.file import File
 
 __version__ = "0.1.0"
@@ -39,20 +41,34 @@ __all__ = [
     "datasets",
     "export",
     "fit",
+    "fit_each",
     "kaplan_meier",
     "load",
     "power",
     "read",
     "sample",
     "side_by_side",
+    "using",
 ]
 
 # pandas, SciPy and numba take a second to import, so they wait for the first use.
 _HOMES = dict.fromkeys(
-    ["compare", "export", "side_by_side", "fit", "kaplan_meier", "load", "power", "read", "sample"],
+    [
+        "compare",
+        "export",
+        "side_by_side",
+        "fit",
+        "fit_each",
+        "kaplan_meier",
+        "load",
+        "power",
+        "read",
+        "sample",
+    ],
     "ranef.api",
 )
 _HOMES |= {
+    "using": "ranef.runtime.cluster",
     "File": "ranef.table.files.file",
     "Posterior": "ranef.results.posterior",
     "CrossValidation": "ranef.inference.bayes.validation",

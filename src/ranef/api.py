@@ -11,7 +11,7 @@ from typing import Any, Literal, TypeVar
 import pandas as pd
 
 from ranef.design.checks import check_design
-from ranef.design.design import Design, build_design, read_frame
+from ranef.design.design import Design, build_design, read_columns, read_frame
 from ranef.design.groups import Levels
 from ranef.errors import RanefError, heard, require_choice, warn, whole
 from ranef.families import find_family
@@ -21,6 +21,7 @@ from ranef.inference.bayes.compare import predictive_table
 from ranef.inference.bayes.validation import CrossValidation
 from ranef.inference.coefficients import Scale
 from ranef.inference.compare import check_same_data, comparison_table
+from ranef.inference.intervals import check_level
 from ranef.inference.refits.bootstrap import FEWEST_RESAMPLES, MAX_RESAMPLES
 from ranef.inference.refits.power import power_table
 from ranef.inference.wald import SATTERTHWAITE
@@ -31,6 +32,7 @@ from ranef.posterior.prior_draws import sample_prior
 from ranef.posterior.priors import read_priors
 from ranef.posterior.sampling import sample_posterior
 from ranef.report.notes import cautions
+from ranef.results import each
 from ranef.results.archive import Stored, damaged, read_archive
 from ranef.results.fit import Fit
 from ranef.results.kaplan_meier import KaplanMeier
@@ -87,6 +89,56 @@ def fit(
     for note in cautions(fitted):
         warn(note)
     return _remembering(Fit(fitted), data, said)
+
+
+def fit_each(
+    formula: str,
+    data: Any,
+    family: str = "gaussian",
+    *,
+    outcomes: Sequence[str] | str | None = None,
+    by: str | None = None,
+    link: str | None = None,
+    weights: str | None = None,
+    method: str | None = None,
+    quadrature: int | Literal["auto"] = "auto",
+    dispersion: str | None = None,
+    zero_inflation: str | None = None,
+    residual: str | None = None,
+    levels: Mapping[str, Sequence[object]] | None = None,
+    level: float = 0.95,
+) -> pd.DataFrame:
+    """Fit many models, and give all their coefficients, with q-values for each term.
+
+    outcomes: columns' names, or a pattern such as "gene*". The formula is then "~ x + (1 | g)".
+    by: a column whose every level gets a fit of its own, of a full formula.
+
+    The other arguments are those of `fit`. A fit that fails has one row, with its reason as `note`.
+    """
+    one_sided = isinstance(formula, str) and formula.lstrip().startswith("~")
+    if (outcomes is None) != isinstance(by, str) or one_sided != (by is None):
+        raise RanefError(
+            "fit_each takes outcomes with a formula such as '~ x + (1 | g)', or by with one such "
+            "as 'y ~ x + (1 | g)'."
+        )
+    sides = _options(dispersion=dispersion, zero_inflation=zero_inflation, residual=residual)
+    chosen, model = (
+        find_family(family, link, sides),
+        read_formula(f"1 {formula}" if one_sided else formula, sides),
+    )
+    check_level(level)
+    recipe = each.Recipe(
+        model, chosen, weights, choose_method(chosen, method), _points(quadrature), level
+    )
+    with reporting_memory():
+        table, columns = read_columns(
+            model, data, weights, {} if levels is None else levels, [by] if by else []
+        )
+        return (
+            each.by_subset(recipe, table, columns, by)
+            if by
+            else each.by_outcome(recipe, table, columns, outcomes)
+        )
 
 
 def sample(

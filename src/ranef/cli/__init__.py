@@ -55,6 +55,7 @@ def _page(
 
 for command in (
     models.fit,
+    models.fit_each,
     models.sample,
     models.kaplan_meier,
     questions.predict,

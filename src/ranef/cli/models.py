@@ -14,6 +14,7 @@ from ranef.cli.options import (
     SCALES,
     Data,
     Dispersion,
+    Export,
     Formula,
     Json,
     Level,
@@ -34,7 +35,7 @@ from ranef.cli.options import (
     refuse_overwriting,
     source,
 )
-from ranef.cli.output import as_csv, records, reporting, save_picture
+from ranef.cli.output import as_csv, records, reporting, save_picture, write
 from ranef.errors import require_choice
 
 
@@ -197,6 +198,54 @@ def sample(
                 level=level,
                 interval=interval,
             )
+
+
+def fit_each(
+    data: Data,
+    formula: Annotated[
+        str, Argument(help='"~ x + (1 | g)" with --outcome, or a full one with --by.')
+    ],
+    outcome: Annotated[
+        list[str] | None,
+        Option(help="A column, or one pattern such as 'gene*'. Columns may be repeated."),
+    ] = None,
+    by: Annotated[
+        str | None, Option(metavar="COLUMN", help="A fit for each of its levels.")
+    ] = None,
+    family: Annotated[str, Option(help=f"{FAMILIES} {LIFETIMES}, or cox.")] = "gaussian",
+    link: Link = None,
+    method: Annotated[
+        str | None, Option(help="REML (the default for linear models), ML or ANOVA.")
+    ] = None,
+    weights: Weights = None,
+    dispersion: Dispersion = None,
+    zero_inflation: ZeroInflation = None,
+    levels: Levels = None,
+    read: Reading = None,
+    stack: Stack = None,
+    level: Level = 0.95,
+    as_json: Json = False,
+    export: Export = None,
+) -> None:
+    """Fit many outcomes or subsets, and print their coefficients and q-values as CSV."""
+    with reporting():
+        refuse_overwriting(export, data)
+        table = ranef.fit_each(
+            formula,
+            source(data, read, stack),
+            family,
+            outcomes=outcome[0] if outcome and len(outcome) == 1 else outcome or None,
+            by=by,
+            link=link,
+            weights=weights,
+            method=method,
+            dispersion=dispersion,
+            zero_inflation=zero_inflation,
+            levels=dict(map(level_order, levels or [])),
+            level=level,
+        )
+        print(json.dumps(records(table), indent=2) + "\n" if as_json else as_csv(table), end="")
+        write(table, export)
 
 
 def kaplan_meier(

@@ -70,10 +70,16 @@ def save_picture(draw: Callable[[], Any], path: Path) -> None:
 def as_csv(table: "pd.DataFrame") -> str:
     """A spreadsheet would run a label that starts like a formula, unless a quote leads it."""
     active = re.compile(r"^(?![-+]?[0-9.]+$)(?=[-+=@\t\r])")
+    texts = [name for name, kind in table.dtypes.items() if kind.kind == "O"]
     labels = {
-        n: [active.sub("'", s) for s in table[n]] for n in ("category", "group") if n in table
+        str(n): table[n].map(lambda own: active.sub("'", str(own)), na_action="ignore")
+        for n in texts
     }
-    return table.assign(**labels).to_csv(index=False, na_rep="NA", lineterminator="\n")
+    return (
+        table.assign(**labels)
+        .rename(columns=lambda name: active.sub("'", name))
+        .to_csv(index=False, na_rep="NA", lineterminator="\n")
+    )
 
 
 def records(table: "pd.DataFrame") -> list[dict[Any, Any]]:

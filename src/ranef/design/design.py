@@ -195,13 +195,27 @@ def read_frame(
     formula: Formula, data: Any, weights: str | None, levels: Mapping[str, Sequence[object]]
 ) -> Frame:
     """Take the model's columns from the user's table, and keep its complete rows."""
+    table, columns = read_columns(formula, data, weights, levels)
+    return complete_frame(formula, columns, table.length, weights)
+
+
+def read_columns(
+    formula: Formula,
+    data: Any,
+    weights: str | None,
+    levels: Mapping[str, Sequence[object]],
+    labels: Collection[str] = (),
+) -> tuple[Table, dict[str, Column]]:
+    """`labels` names further columns that keep their spelling in a file."""
     if not isinstance(weights, str | None):
         raise RanefError("weights must be a column's name. Add the weights to the data first.")
     if not isinstance(levels, Mapping) or any(
         isinstance(order, str | set) or not hasattr(order, "__len__") for order in levels.values()
     ):
         raise RanefError("levels must map names to lists, as in {'dose': ['low', 'high']}.")
-    table = Table(data, formula.label_columns() - {weights})
+    table = Table(
+        data, (formula.label_columns() | {*labels}.difference(formula.columns(weights))) - {weights}
+    )
     names = formula.columns(weights)
     table.require([*names, *levels], "The data")
     columns = {name: table.column(name) for name in names}
@@ -212,15 +226,21 @@ def read_frame(
         for node in formula.measurements()
         for name in node.columns()
     ]
-    for name, labels in sorted(set(uses), key=lambda use: use[1]):
-        columns[name] = (in_date_order if labels else with_dates)(name, columns[name])
-    frame = Frame.complete(columns, table.length, weights, formula.open_ends())
-    if not table.length:
+    for name, as_labels in sorted(set(uses), key=lambda use: use[1]):
+        columns[name] = (in_date_order if as_labels else with_dates)(name, columns[name])
+    return table, columns
+
+
+def complete_frame(
+    formula: Formula, columns: Mapping[str, Column], length: int, weights: str | None
+) -> Frame:
+    frame = Frame.complete(columns, length, weights, formula.open_ends())
+    if not length:
         raise DataError("The data has no rows.")
     if not frame.used.any():
         causes = [f"{reason} in {count:,}" for reason, count in frame.dropped.items()]
         raise DataError(
-            f"No rows are left of {table.length:,}: {', '.join(causes)}. "
+            f"No rows are left of {length:,}: {', '.join(causes)}. "
             "Fill the gaps, or leave the emptiest column out of the model."
         )
     return frame

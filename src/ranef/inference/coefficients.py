@@ -113,6 +113,11 @@ def _tests(wald: Wald, part: Shown, level: float) -> Floats:
     """An infinite coefficient has no Wald test."""
     beta, (std_error, df) = part.values, wald.errors(part.root.T, part.predictor == "mean")
     std_error[part.infinite] = np.nan
+    return wald_columns(beta, std_error, df, level)
+
+
+def wald_columns(beta: Floats, std_error: Floats, df: Floats, level: float) -> Floats:
+    """Those of `COLUMNS` after the term."""
     statistic, margin = beta / std_error, half_width(std_error, level, df)
     return np.array(
         [beta, std_error, statistic, df, two_sided(statistic, df), beta - margin, beta + margin]

@@ -27,7 +27,7 @@ def all_notes(fitted: Fitted) -> list[str]:
     return [*cautions(fitted), *_remarks(fitted)]
 
 
-def cautions(fitted: Fitted) -> Iterator[str]:
+def cautions(fitted: Fitted, boundaries: bool = True) -> Iterator[str]:
     """Each of these is also raised as a warning. A sound fit has none."""
     design, _, _, estimate = fitted
     if not estimate.optimum.converged:
@@ -54,7 +54,7 @@ def cautions(fitted: Fitted) -> Iterator[str]:
                     f"levels of {group!r}. It is set to zero: they differ less than chance would "
                     "make them."
                 )
-    elif estimate.degenerate.any():
+    elif boundaries and estimate.degenerate.any():
         yield from (_boundary(b) for b in blocks(design, estimate) if b.rank < len(b.names))
 
 

@@ -4,9 +4,11 @@ import os
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from ranef.errors import DataError, listing, nearest
+from ranef.runtime.arrays import Floats
 from ranef.table.columns import Column, from_series
 from ranef.table.factor import loosely
 from ranef.table.files.file import File
@@ -57,6 +59,14 @@ class Table:
             place = self.names.index(self._spelled(name))
             values = self._contents.column(place, name in self._as_text)
         return from_series(name, values if isinstance(values, pd.Series) else _from_arrow(values))
+
+    def numbers(self, names: Sequence[str]) -> Floats | None:
+        """A row for each column, in one step, if all are plain numbers of a data frame."""
+        if self._contents is not None or not isinstance(self._data, pd.DataFrame):
+            return None
+        chosen = self._data[[self._keys[name] for name in names]]
+        plain = all(isinstance(own, np.dtype) and own.kind in "fi" for own in set(chosen.dtypes))
+        return np.array(chosen.to_numpy(float).T, order="C") if plain else None
 
     def _spelled(self, name: str) -> str:
         """As the table has it."""

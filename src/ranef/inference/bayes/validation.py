@@ -1,6 +1,7 @@
 """Estimate how well a posterior predicts rows that it has not seen."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any
@@ -14,9 +15,10 @@ from ranef.inference.bayes.integration import fresh_densities, integrated_densit
 from ranef.inference.bayes.predictors import Predictors, each_of
 from ranef.inference.bayes.psis import FEWEST_DRAWS, leave_one_out, log_mean
 from ranef.posterior.draws import PRIOR, Sampled
-from ranef.posterior.model import Specification, build_model
+from ranef.posterior.model import Model, Specification, build_model
 from ranef.posterior.sampling import sample_posterior
 from ranef.runtime.arrays import Floats, Integers, Mask
+from ranef.runtime.cluster import in_pieces, on_cluster
 from ranef.runtime.progress import Progress
 
 INTEGRATE_K, REFIT_K = 0.5, 0.7
@@ -174,16 +176,28 @@ def _refitted(sampled: Sampled, masks: list[Mask]) -> tuple[Floats, int]:
 
     Also counts the refits that did not converge.
     """
-    out, failures = np.zeros(sampled.specification.design.rows.length), 0
-    model = build_model(sampled.specification) if masks else None
-    with Progress("Refitting") as progress:
-        for number, rows in enumerate(masks):
-            assert model is not None
-            progress.prefix = f"Refit {number + 1} of {len(masks)}. "
-            other = sample_posterior(model.without(rows), sampled.draws.settings, progress)
-            failures += not other.converged
-            out[rows] = _held_out(sampled, other, rows)
-    return out, failures
+
+    def refit(model: Model, rows: Mask, progress: Progress) -> tuple[Floats, bool]:
+        other = sample_posterior(model.without(rows), sampled.draws.settings, progress)
+        return _held_out(sampled, other, rows), other.converged
+
+    def afar(rows: Mask) -> Iterator[list[tuple[Floats, bool]]]:
+        """A model holds addresses of compiled code, so each process builds its own."""
+        yield [refit(build_model(sampled.specification), rows, Progress("Refitting"))]
+
+    found = (
+        [own for (own,) in in_pieces("Refitting", afar, masks, len(masks))] if on_cluster() else []
+    )
+    if masks and not found:  # here, each refit has all the threads for its chains
+        with Progress("Refitting") as progress:
+            model = build_model(sampled.specification)
+            for number, rows in enumerate(masks):
+                progress.prefix = f"Refit {number + 1} of {len(masks)}. "
+                found.append(refit(model, rows, progress))
+    out = np.zeros(sampled.specification.design.rows.length)
+    for rows, (densities, _) in zip(masks, found, strict=True):
+        out[rows] = densities
+    return out, sum(not converged for _, converged in found)
 
 
 def _held_out(whole: Sampled, other: Sampled, chosen: Mask) -> Floats:

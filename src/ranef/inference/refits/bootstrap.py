@@ -9,6 +9,7 @@ import pandas as pd
 
 from ranef.errors import RanefError, listing, warn
 from ranef.families import names
+from ranef.families.family import Response
 from ranef.inference import variances
 from ranef.inference.coefficients import Scale, shown_on
 from ranef.inference.intervals import check_level
@@ -64,32 +65,33 @@ def replicate(
         f"{count:,} refits",
         "Ask for fewer.",
     )
-    out = [Readings(*(np.full((count, own.size), np.nan) for own in first)) for first in firsts]
     quick = [Refitter(model) if Refitter.suits(model) else None for model in models]
 
-    def store(found: Readings, place: slice, kept: Readings) -> None:
-        if all(a.shape[1] == b.shape[1] for a, b in zip(found, kept, strict=True)):
-            for values, room in zip(found, kept, strict=True):
-                room[place] = values
-
-    def work(first: int, batch: Batch) -> Iterator[int]:
-        for model, refitter, kept in zip(models, quick, out, strict=True):
-            if refitter:
-                store(_read_many(model, refitter, batch), slice(first, first + len(batch)), kept)
-        slow = [
-            (model, kept) for model, own, kept in zip(models, quick, out, strict=True) if not own
+    def work(batch: Batch) -> Iterator[Floats]:
+        together = [
+            None if own is None else np.hstack(_read_many(model, own, batch))
+            for model, own in zip(models, quick, strict=True)
         ]
-        for number, response in enumerate(batch if slow else (), first):
-            for model, kept in slow:
-                if found := refit(
-                    model, model.response._replace(values=response.values, times=response.times)
-                ):
-                    store(Readings.of(found, scale), slice(number, number + 1), kept)
-            yield 1
-        yield 0 if slow else len(batch)
+        if all(quick):
+            yield np.hstack([own for own in together if own is not None])
+            return
+        for number, response in enumerate(batch):
+            rows = (
+                _read_one(model, first, response, scale) if own is None else own[[number]]
+                for model, first, own in zip(models, firsts, together, strict=True)
+            )
+            yield np.hstack(list(rows))
 
-    simulation.each_batch("Refitting", count, seed, work)
-    return out
+    ends = np.cumsum([own.size for first in firsts for own in first])
+    parts = iter(np.hsplit(simulation.each_batch("Refitting", count, seed, work), ends))
+    return [Readings(*(next(parts) for _ in first)) for first in firsts]
+
+
+def _read_one(model: Fitted, first: Readings, response: Response, scale: Scale) -> Floats:
+    """All NaN if the refit fails, or lacks some of the model's parameters."""
+    found = refit(model, model.response._replace(values=response.values, times=response.times))
+    row, width = found and np.hstack(Readings.of(found, scale)), sum(own.size for own in first)
+    return row if row is not None and row.size == width else np.full((1, width), np.nan)
 
 
 def _read_many(model: Fitted, refitter: Refitter, batch: Batch) -> Readings:

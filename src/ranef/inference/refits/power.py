@@ -143,23 +143,25 @@ def _interleaved(design: Design, levels: Levels) -> Integers:
 def _p_values(
     truth: Fitted, term: str, columns: list[int], count: int, df: str, seed: int
 ) -> Floats:
-    fixed, out = truth.design.fixed, np.full(count, np.nan)
+    fixed = truth.design.fixed
 
-    def work(first: int, batch: Batch) -> Iterator[int]:
-        for number, response in enumerate(batch, first):
-            if (found := refit(truth, response)) and found.estimate.fixed_basis.kept[columns].any():
-                if term in fixed.names:
-                    out[number] = Wald(found, df).test(np.eye(fixed.width)[columns])[-1]
-                else:
-                    out[number] = term_test(
-                        found, next(t for t in fixed.terms if t.name == term), 3, Wald(found, df)
-                    )[-1]
-                if np.isnan(out[number]):
-                    out[number] = _likelihood_ratio_p(found, columns)
-            yield 1
+    def p_value(found: Fitted | None) -> float:
+        if found is None or not found.estimate.fixed_basis.kept[columns].any():
+            return np.nan
+        if term in fixed.names:
+            p = Wald(found, df).test(np.eye(fixed.width)[columns])[-1]
+        else:
+            p = term_test(
+                found, next(t for t in fixed.terms if t.name == term), 3, Wald(found, df)
+            )[-1]
+        return _likelihood_ratio_p(found, columns) if np.isnan(p) else p
 
-    Source(truth).each_batch(f"Simulating {truth.design.rows.length:,} rows", count, seed, work)
-    return out
+    def work(batch: Batch) -> Iterator[Floats]:
+        return (np.array([p_value(refit(truth, response))]) for response in batch)
+
+    return Source(truth).each_batch(
+        f"Simulating {truth.design.rows.length:,} rows", count, seed, work
+    )
 
 
 def _likelihood_ratio_p(fitted: Fitted, columns: list[int]) -> float:

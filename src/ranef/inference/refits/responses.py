@@ -15,9 +15,8 @@ from ranef.likelihood.estimate import Fitted
 from ranef.likelihood.fitting import fit_model
 from ranef.likelihood.products import group_layout
 from ranef.runtime.arrays import Floats
+from ranef.runtime.cluster import in_pieces
 from ranef.runtime.memory import require_memory
-from ranef.runtime.progress import Progress
-from ranef.runtime.threads import one_blas_thread, run_in_steps
 
 Batch = list[Response]
 SHORT_BATCH = 10
@@ -56,23 +55,15 @@ class Source:
         self._batch = self._simulator.batch if together else min(self._simulator.batch, SHORT_BATCH)
 
     def each_batch(
-        self, task: str, count: int, seed: int, work: Callable[[int, Batch], Iterator[int]]
-    ) -> None:
-        """Call `work` with each batch and its first number, on threads. It yields its progress.
-
-        Each batch has its own random stream, so the threads change nothing.
-        """
+        self, task: str, count: int, seed: int, work: Callable[[Batch], Iterator[Floats]]
+    ) -> Floats:
+        """The rows that `work` yields, one for each response. A batch has its own random stream."""
         size = max(self._batch, count // 1000)
 
-        def job(first: int) -> Iterator[int]:
-            with np.errstate(all="ignore"):
-                yield from work(
-                    first,
-                    self._draw(np.random.default_rng([seed, first]), min(size, count - first)),
-                )
+        def job(first: int) -> Iterator[Floats]:
+            return work(self._draw(np.random.default_rng([seed, first]), min(size, count - first)))
 
-        with Progress(task, count) as progress, one_blas_thread():
-            run_in_steps([job(first) for first in range(0, count, size)], progress.step)
+        return np.concatenate(in_pieces(task, job, range(0, count, size), count))
 
     def _draw(self, random: np.random.Generator, count: int) -> Batch:
         _, family, response, _ = self._fitted

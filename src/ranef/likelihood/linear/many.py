@@ -1,7 +1,6 @@
 """Fit one linear model to many responses, starting from its fit to one.
 
-Scoring steps run in a kernel. A response whose optimum they do not reach from inside the cone, as
-when a variance is zero, goes to the general search.
+A response whose optimum the scoring steps do not reach goes to the general search.
 """
 
 import math
@@ -9,23 +8,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ranef.algebra.blas import N, T, dot, product, solve_small
-from ranef.algebra.cone import to_matrix
+from ranef.algebra.blas import N, T, product
 from ranef.algebra.rowwise import weighted_totals
 from ranef.likelihood.estimate import Fitted
-from ranef.likelihood.information import Moments
-from ranef.likelihood.linear.deviance import Deviance, Problem, curvature, evaluate_deviance
+from ranef.likelihood.linear.deviance import Deviance, Problem
 from ranef.likelihood.linear.fit import resume_linear
+from ranef.likelihood.linear.scoring import score
 from ranef.likelihood.linear.uneven import LinearRows
-from ranef.likelihood.optimise import WORST_PRECISION, minimise
+from ranef.likelihood.optimise import minimise
 from ranef.likelihood.products import Sums
 from ranef.runtime.arrays import Floats
-from ranef.runtime.jit import helper, kernel
+from ranef.runtime.jit import kernel
 from ranef.runtime.progress import Progress
 
 TOLERANCE = 1e-5
 """The Newton decrement: estimates are within about 0.003 standard errors."""
-MAX_STEPS = 12
 
 
 class Many(NamedTuple):
@@ -111,38 +108,6 @@ def _score_each(
     problem: Problem, zy: Floats, ty: Floats, points: Floats, values: Floats, unwhitens: Floats
 ) -> None:
     """Move each row of `points` to its optimum. Its value stays NaN if that is not reached."""
-    pattern, whitened = problem.pattern, np.empty(problem.sums.zt.shape)
-    length = pattern.rows.size + pattern.tail**2 + pattern.order.size
     for number in range(len(points)):
         _set_response(problem.sums, zy, ty, number)
-        point, best, trial = points[number], math.inf, points[number].copy()
-        for _ in range(MAX_STEPS):
-            factor = np.zeros(length)
-            found = evaluate_deviance(problem, trial, factor, np.zeros(length), whitened)
-            (value, precision, gradient, _), (_, root, unroot), (unwhiten, _), moments = found
-            if not (value < best and precision < WORST_PRECISION):
-                break
-            step = solve_small(
-                curvature(problem, factor, root, unroot, whitened, Moments(*moments), gradient),
-                gradient,
-            )
-            for i in range(point.size):
-                point[i], trial[i] = trial[i], trial[i] - step[i]
-            if dot(step, gradient) < TOLERANCE:
-                values[number] = value
-                _store(unwhiten, unwhitens[number])
-            if values[number] == value or not _is_inside(problem, trial):
-                break
-            best = value
-
-
-@helper
-def _is_inside(problem: Problem, point: Floats) -> bool:
-    return not point.size or not math.isnan(solve_small(to_matrix(problem.cone, point), point)[0])
-
-
-@helper
-def _store(matrix: Floats, out: Floats) -> None:
-    for a in range(len(matrix)):
-        for b in range(len(matrix)):
-            out[a, b] = matrix[a, b]
+        values[number], _ = score(problem, points[number], TOLERANCE, unwhitens[number])

@@ -1,0 +1,99 @@
+"""Share pieces of work among this machine's threads, or among a Dask cluster's workers."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ranef.errors import RanefError
+from ranef.runtime.progress import Progress
+from ranef.runtime.threads import one_blas_thread, run_in_steps
+
+Piece = TypeVar("Piece")
+Part = TypeVar("Part", bound=Sized)
+Work = Callable[[Piece], Iterable[Part]]
+
+_CLIENT: ContextVar[Any] = ContextVar("client", default=None)
+
+
+@contextmanager
+def using(client: Any) -> Iterator[None]:
+    """In this block, bootstraps, cross-validation, power and `fit_each` run on a Dask cluster.
+
+    client: a `distributed.Client`, whose workers have this version of ranef; or None for here.
+    """
+    if client is not None and not hasattr(client, "scheduler_info"):
+        raise RanefError(
+            "using takes a Dask client, as in `with ranef.using(distributed.Client()):`."
+        )
+    token = _CLIENT.set(client)
+    try:
+        yield
+    finally:
+        _CLIENT.reset(token)
+
+
+def on_cluster() -> bool:
+    return _CLIENT.get() is not None
+
+
+def in_pieces(
+    task: str, work: Work[Piece, Part], pieces: Sequence[Piece], total: int
+) -> list[Part]:
+    """All that `work` yields for each piece, in order. The parts' lengths add up to `total`.
+
+    `work` must depend on its piece alone, so that neither the place nor a retry changes anything.
+    """
+    found: list[list[Part]] = [[] for _ in pieces]
+
+    def job(number: int) -> Iterator[int]:
+        with np.errstate(all="ignore"):
+            for part in work(pieces[number]):
+                found[number].append(part)
+                yield len(part)
+
+    with Progress(task, total) as progress:
+        if on_cluster():
+            found = _remotely(_CLIENT.get(), work, pieces, progress)
+        else:
+            with one_blas_thread():
+                run_in_steps([job(number) for number in range(len(pieces))], progress.step)
+    return [part for own in found for part in own]
+
+
+def _remotely(
+    client: Any, work: Work[Piece, Part], pieces: Sequence[Piece], progress: Progress
+) -> list[list[Part]]:
+    """`work` is sent once, as a task's result: scattered data would be lost with its worker."""
+    from distributed import KilledWorker, as_completed
+
+    shared = client.submit(_itself, work, pure=False)
+    futures = [client.submit(_whole, shared, _Sealed(piece), pure=False) for piece in pieces]
+    try:
+        for _, parts in as_completed(futures, with_results=True):
+            progress.step(sum(map(len, parts)))
+        return list(client.gather(futures))
+    except KilledWorker:
+        raise RanefError(
+            "A piece of the work stopped several workers in turn. Give them more memory."
+        ) from None
+    finally:
+        client.cancel([shared, *futures])
+
+
+class _Sealed:
+    """Dask would search a plain list or tuple for tasks, and rebuild it."""
+
+    def __init__(self, content: Any) -> None:
+        self.content = content
+
+
+def _itself(work: Any) -> Any:
+    return work
+
+
+def _whole(work: Work[Any, Part], piece: _Sealed) -> list[Part]:
+    with one_blas_thread(), np.errstate(all="ignore"):
+        return list(work(piece.content))

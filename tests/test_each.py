@@ -1,0 +1,209 @@
+"""Many fits at once give what each would alone, here or on a cluster."""
+
+import io
+import os
+import threading
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from distributed import Client, LocalCluster
+from pytest import approx
+from scipy import stats
+from typer.testing import CliRunner
+
+import ranef
+from ranef.cli import app
+from ranef.results.each import Recipe
+
+NUMBERS = ["estimate", "std_error", "df", "p_value", "conf_low"]
+pytestmark = pytest.mark.filterwarnings("ignore::ranef.RanefWarning")
+
+
+def genes(count, seed=0, gaps=0.0):
+    """Half of them have no variance between groups."""
+    random, rows = np.random.default_rng(seed), 90
+    data = pd.DataFrame(
+        {
+            "g": random.integers(12, size=rows),
+            "h": np.arange(rows) % 5,
+            "f": random.choice(list("abc"), rows),
+        }
+    )
+    data = data.assign(x=random.normal(2020, 3, rows), w=random.uniform(0.5, 2, rows))
+    effects = random.normal(size=(count, 12)) * (np.arange(count) % 2)[:, None]
+    y = 1e4 + effects[:, data["g"]] + random.normal(size=(count, rows))
+    y[random.random(y.shape) < gaps * (np.arange(count) % 3 > 0)[:, None]] = np.nan
+    return pd.concat([data, pd.DataFrame(y.T).add_prefix("gene")], axis=1)
+
+
+def check_against_single_fits(table, formula, data, **options):
+    for name, rows in table.groupby("outcome", sort=False):
+        fit = ranef.fit(f"{name} {formula}", data, **options)
+        wanted = fit.coefficients()
+        assert rows["term"].tolist() == wanted["term"].tolist()
+        errors = wanted["std_error"].to_numpy()
+        assert rows["estimate"].to_numpy() / errors == approx(wanted["estimate"] / errors, abs=1e-3)
+        assert rows[["std_error", "df"]].to_numpy() == approx(
+            wanted[["std_error", "df"]].to_numpy(), rel=2e-3
+        )
+        assert (rows["nobs"].iloc[0], rows["singular"].iloc[0]) == (fit.nobs, fit.singular)
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("~ x + f + (1 | g)", {}),
+        ("~ x + (1 | g) + (1 | h)", {"weights": "w"}),
+        ("~ f + offset(w) + (w || g)", {"method": "ML"}),
+        ("~ w + (w | g)", {}),
+        ("~ scale(x) + (1 | g)", {}),
+        ("~ x * f", {}),
+        ("~ x + I(2 * x) + (1 | g)", {}),
+        ("~ x + (1 | g)", {"dispersion": "~ f"}),
+    ],
+)
+def test_each_outcome_is_fitted_as_it_would_be_alone(formula, options):
+    data = genes(24, gaps=0.15)
+    data.loc[3, "x"] = np.nan
+    table = ranef.fit_each(formula, data, outcomes="gene*", **options)
+    assert table["outcome"].unique().tolist() == [f"gene{n}" for n in range(24)]
+    check_against_single_fits(table, formula, data, **options)
+
+
+def test_plain_outcomes_share_the_design(monkeypatch):
+    monkeypatch.delattr(Recipe, "one")
+    table = ranef.fit_each("~ x + f + (1 | g)", genes(200, gaps=0.1), outcomes="gene*")
+    assert 0.1 < table["singular"].mean() < 0.5
+    for _, rows in table.groupby("term"):
+        assert rows["q_value"].to_numpy() == approx(stats.false_discovery_control(rows["p_value"]))
+
+
+def test_a_failure_has_its_row_and_spoils_no_other():
+    data = genes(3)
+    data = data.assign(
+        same=1.0,
+        none=np.nan,
+        word="a",
+        exact=2 * data["x"],
+        big=data["gene0"].replace(data["gene0"][0], np.inf),
+    )
+    data["lost"] = data["gene1"].mask(data["f"] == "a")
+    names = ["same", "gene0", "none", "word", "exact", "big", "lost"]
+    for source in (data, pl.from_pandas(data)):
+        with pytest.warns(ranef.RanefWarning, match="Of 7 fits, 5 failed"):
+            table = ranef.fit_each("~ x + f + (1 | g)", source, outcomes=names)
+        failed = table[table["term"].isna()].set_index("outcome")["note"]
+        assert failed.index.tolist() == ["same", "none", "word", "exact", "big"]
+        assert "'big' is infinite in row 1" in failed["big"]
+        check_against_single_fits(table.dropna(subset="term"), "~ x + f + (1 | g)", data)
+
+
+def test_other_families_and_subsets():
+    data = genes(4, gaps=0.1)
+    counts = data.assign(
+        **{name: np.rint(np.exp(data[name] - 1e4)) for name in data.filter(like="gene")}
+    )
+    table = ranef.fit_each("~ f + (1 | g)", counts, "poisson", outcomes="gene*")
+    check_against_single_fits(table, "~ f + (1 | g)", counts, family="poisson")
+    table = ranef.fit_each("gene1 ~ x + (1 | g)", data, by="f")
+    for level, rows in table.groupby("f"):
+        wanted = ranef.fit("gene1 ~ x + (1 | g)", data[data["f"] == level]).coefficients()
+        assert rows[NUMBERS].to_numpy() == approx(wanted[NUMBERS].to_numpy())
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "message"),
+    [
+        ("gene0 ~ x", {"outcomes": "gene*"}, "takes outcomes with"),
+        ("~ x", {"by": "f"}, "takes outcomes with"),
+        ("~ x", {}, "takes outcomes with"),
+        ("~ x", {"outcomes": "probe*"}, "names no column"),
+        ("~ x", {"outcomes": ["gene0", "x"]}, "cannot also be an outcome"),
+        ("~ z", {"outcomes": "gene*"}, "no column 'z'"),
+    ],
+)
+def test_mistakes_are_refused_before_any_fit(formula, options, message):
+    with pytest.raises(ranef.RanefError, match=message):
+        ranef.fit_each(formula, genes(2), **options)
+
+
+def test_the_command(tmp_path):
+    (data := genes(2).rename(columns={"gene1": "=gene"})).to_csv(
+        path := tmp_path / "genes.csv", index=False
+    )
+    result = CliRunner().invoke(
+        app, ["fit-each", str(path), "~ x + (1 | g)", "--outcome", "*gene*"]
+    )
+    table = pd.read_csv(io.StringIO(result.stdout))
+    assert table["outcome"].unique().tolist() == ["gene0", "'=gene"]
+    assert table[NUMBERS].to_numpy() == approx(
+        ranef.fit_each("~ x + (1 | g)", data, outcomes="*gene*")[NUMBERS].to_numpy()
+    )
+
+
+@pytest.fixture(scope="module")
+def client():
+    options = {"host": "127.0.0.1", "scheduler_port": 0, "dashboard_address": "127.0.0.1:0"}
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
+        Client(cluster) as own,
+    ):
+        yield own
+
+
+def tasks_done(client):
+    return sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values())
+
+
+def test_a_cluster_gives_the_same_numbers(client, sleep):
+    def answers():
+        fit = ranef.fit("Reaction ~ Days + (Days | Subject)", sleep)
+        herds = ranef.fit(
+            "cbind(incidence, size - incidence) ~ period + (1 | herd)",
+            ranef.datasets.load("cbpp"),
+            "binomial",
+        )
+        yield fit.bootstrap(600, seed=3)
+        yield herds.bootstrap(30)
+        yield ranef.power(fit, "Days", 6, 4.0, simulations=40)
+        yield pd.DataFrame(
+            ranef.sample(fit.formula, sleep, seed=1).kfold(3, by="Subject").pointwise
+        )
+        yield ranef.fit_each("~ x + (1 | g)", genes(600, gaps=0.1), outcomes="gene*")
+        yield ranef.fit_each("gene1 ~ x", genes(2), by="g")
+
+    here = list(answers())
+    with ranef.using(client):
+        before = tasks_done(client)
+        for local, remote in zip(here, answers(), strict=True):
+            pd.testing.assert_frame_equal(local, remote, check_exact=True)
+            assert before < (before := tasks_done(client))
+
+
+def test_a_worker_may_die_in_the_middle(client):
+    def bootstrap():
+        return ranef.fit(
+            "correct ~ trial + (1 | learner)", ranef.datasets.load("learning"), "binomial"
+        ).bootstrap(1500)
+
+    def kill(start):
+        while not finished.wait(0.02):
+            if tasks_done(client) > start + 10:
+                os.kill(victim, 9)
+                return killed.set()
+        return None
+
+    victim, finished, killed = (
+        next(iter(client.run(os.getpid).values())),
+        threading.Event(),
+        threading.Event(),
+    )
+    (killer := threading.Thread(target=kill, args=(tasks_done(client),))).start()
+    with ranef.using(client):
+        found = bootstrap()
+    finished.set()
+    killer.join()
+    assert killed.is_set()
+    pd.testing.assert_frame_equal(found, bootstrap(), check_exact=True)
