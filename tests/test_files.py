@@ -201,7 +201,7 @@ def test_rows_are_kept_and_types_given(saved, tmp_path):
         assert table["id"].cat.categories.tolist() == [1, 2, 3]
     for options, message in [
         ({"types": {"arm": "number"}}, "row 1 is 'low dose'"),
-        ({"keep": [("arm", "==", "hihg")]}, "with one of"),
+        ({"keep": [("arm", "==", "hihg")]}, "is never 'hihg'"),
         ({"keep": [("score", "<", "x")]}, "holds numbers"),
         ({"keep": [("Id", "<", 2)]}, "Did you mean 'id'"),
         ({"keep": ["id < 2"]}, "a list of conditions"),

@@ -294,3 +294,51 @@ def test_hostile_text_stays_text(page, tmp_path):
     assert saved(page, "Data file", tmp_path).read_bytes() == content
     assert level in " ".join(reproduced(page, tmp_path).split())
     assert not (tmp_path / "ran").exists()
+
+
+def test_an_order_outlasts_a_filter_and_a_baseline_is_no_order(page, tmp_path):
+    wine = load("wine")
+    wine.assign(
+        rating=wine["rating"].map(dict(enumerate(["none", "none", "mild", "mild", "strong"], 1)))
+    ).to_csv(tmp_path / "wine.csv", index=False)
+    upload(page, tmp_path / "wine.csv")
+    page.get_by_label("Baseline of rating").select_option("none")
+    press(page, "Build the model")
+    formula(page).fill("rating ~ temp + (1 | judge)")
+    press(page, "Run")
+    expect(page.locator(".run")).to_contain_text("is unknown")
+    press(page, "Order the levels of rating")
+    press(page, "Use this order")
+    page.get_by_role("navigation", name="Steps").get_by_text("Data").click()
+    page.get_by_text("Filter rows").click()
+    page.get_by_label("Condition").select_option("is not")
+    page.get_by_label("Value", exact=True).fill("none")
+    press(page, "Filter")
+    press(page, "Remove rating is not none")
+    press(page, "Build the model")
+    expect(run(page)).to_contain_text("none (27) < mild (38) < strong (7)")
+
+
+def test_a_split_plot_predicts_whatever_the_draft_becomes(page):
+    page.get_by_role("button", name="oats").click()
+    press(page, "Build the model")
+    formula(page).fill("yield ~ Variety + nitro + (1 | Block/Variety) +")
+    expect(page.locator(".run .error").first).to_be_visible()
+    put(page, "nitro", "Fixed effects")
+    expect(page.locator(".run")).to_contain_text("Correct the formula first")
+    formula(page).fill(text := "yield ~ Variety + nitro + (1 | Block/Variety)")
+    run(page)
+    page.get_by_role("navigation", name="Steps").get_by_text("Data").click()
+    for name in ("nitro", "yield"):
+        page.get_by_label(f"Type of {name}").select_option("category")
+    for name in ("nitro", "yield"):
+        expect(page.get_by_label(f"Baseline of {name}")).to_be_visible()
+    page.get_by_role("navigation", name="Steps").get_by_text("Results").click()
+    press(page, "Predict")
+    page.get_by_role("combobox", name="For").select_option("typical")
+    page.get_by_label("nitro, row 1").fill("0.3")
+    page.keyboard.press("Enter")
+    wanted = ranef.fit(text, load("oats")).predict(
+        {"Variety": ["Golden Rain"], "nitro": 0.3}, groups=False
+    )
+    expect(page.locator(".answer tbody")).to_contain_text(f"{wanted['conf_low'][0]:.6g}")

@@ -33,6 +33,8 @@ class Choices(Strict):
 
     reading: Reading = Reading()
     levels: dict[str, list[str]] = {}
+    ordered: list[str] = []
+    """The columns whose whole order the user chose, and not just the baseline."""
     formula: str = ""
     family: str | None = None
     """None while the page's suggestion stands."""
@@ -75,8 +77,9 @@ class Kept(Strict):
     warnings: list[str]
     inputs: list[str]
     """The columns that a prediction reads."""
-    groupings: dict[str, list[str]]
-    """With the columns of each."""
+    ids: list[str]
+    """Those of them that only name groups."""
+    groupings: list[str]
     question: Question | None = None
     """The latest."""
 

@@ -72,16 +72,17 @@ def run(path: Path, choices: Choices, target: Path) -> dict[str, Any]:
     }
     formula = read_formula(choices.formula, sides)
     inputs = [*formula.predictor_columns(True, True, formula.sides), *formula.strata_columns()]
+    inputs = list(dict.fromkeys(inputs + (formula.residual.columns() if formula.residual else [])))
     return {
         "summary": _sections(model.summary()),
         "notes": model.notes,
-        "inputs": list(
-            dict.fromkeys(inputs + (formula.residual.columns() if formula.residual else []))
-        ),
-        "groupings": {
-            term_name(own.group): [name for node in own.group for name in node.columns()]
-            for own in formula.group_terms
-        },
+        "inputs": inputs,
+        "ids": [
+            name
+            for name in inputs
+            if name in formula.label_columns() and name not in formula.strata_columns()
+        ],
+        "groupings": list(dict.fromkeys(term_name(own.group) for own in formula.group_terms)),
     }
 
 

@@ -8,6 +8,7 @@ export class Analysis {
   onproblem = () => {};
   #previewed = null;
   #saving = Promise.resolve();
+  #reading = Promise.resolve();
 
   constructor(id, record) {
     this.id = id;
@@ -30,7 +31,7 @@ export class Analysis {
   // In order, so that an earlier state never overwrites a later one.
   save() {
     const send = () => call("PATCH", this.path, { name: this.name, draft: this.draft });
-    this.#saving = this.#saving.then(send).catch((error) => this.onproblem(error));
+    this.#saving = this.#saving.then(send).catch((error) => this.onproblem(`Your last change is not saved. ${error.message}`));
     return this.#saving;
   }
 
@@ -43,14 +44,24 @@ export class Analysis {
     return changed;
   }
 
-  // The choices change only if the file can be read with them.
-  async read(reading = this.draft.reading) {
-    const wanted = JSON.stringify(reading);
-    if (wanted === this.#previewed) return;
-    const { value, warnings } = await job("POST", `${this.path}/preview`, reading);
-    [this.table, this.warnings, this.#previewed, this.draft.reading] = [value, warnings, wanted, reading];
-    this.#fitLevels();
-    await this.save();
+  // `change` turns the options into new ones. They are kept only if the file can be read with them.
+  // Reads take turns, so each starts from the last one's options.
+  read(change = (reading) => reading) {
+    const next = async () => {
+      const reading = change(this.draft.reading);
+      if (JSON.stringify(reading) === this.#previewed) return;
+      const { value, warnings } = await job("POST", `${this.path}/preview`, reading);
+      [this.table, this.warnings, this.draft.reading] = [value, warnings, reading];
+      this.#previewed = JSON.stringify(reading);
+      await this.save();
+    };
+    return (this.#reading = this.#reading.then(next, next));
+  }
+
+  // As a model saw it, whatever the draft has become.
+  async tableOf({ choices: { reading } }) {
+    if (JSON.stringify(reading) === this.#previewed) return this.table;
+    return (await job("POST", `${this.path}/preview`, reading)).value;
   }
 
   column(name) {
@@ -61,22 +72,24 @@ export class Analysis {
     return this.table?.columns.find((own) => own.term === term);
   }
 
-  levels(column) {
-    return Object.hasOwn(this.draft.levels, column.name) ? this.draft.levels[column.name] : column.levels;
+  // In the user's order. That order also keeps the levels that a filter hides for now.
+  levels({ name, levels }) {
+    if (!levels || !Object.hasOwn(this.draft.levels, name)) return levels;
+    return [...new Set([...this.draft.levels[name].filter((own) => levels.includes(own)), ...levels])];
   }
 
-  order(column, levels) {
-    this.draft.levels = { ...this.draft.levels, [column.name]: levels };
+  order({ name }, levels, whole) {
+    const { draft } = this;
+    const earlier = Object.hasOwn(draft.levels, name) ? draft.levels[name] : [];
+    draft.levels = { ...draft.levels, [name]: [...new Set([...levels, ...earlier])] };
+    draft.ordered = [...draft.ordered.filter((own) => own !== name), ...(whole ? [name] : [])];
     this.save();
   }
 
-  // A filter or another sheet may take levels away, or bring new ones.
-  #fitLevels() {
-    const kept = Object.entries(this.draft.levels).flatMap(([name, order]) => {
-      const column = this.column(name);
-      if (!column?.levels || !["category", "logical"].includes(column.type)) return [];
-      return [[name, [...new Set([...order.filter((own) => column.levels.includes(own)), ...column.levels])]]];
-    });
-    this.draft.levels = Object.fromEntries(kept);
+  // For the columns that are categories now.
+  orders() {
+    const stated = (own) => Object.hasOwn(this.draft.levels, own.name) && own.levels && !own.shown;
+    const whole = (own) => [own.name, [...new Set([...this.draft.levels[own.name], ...own.levels])]];
+    return this.table.columns.filter(stated).map(whole);
   }
 }

@@ -6,7 +6,8 @@ import { addInteraction, addTerm, eventTerm, marksEvents, refusal, removeTerm } 
 const MOST_LISTED = 200;
 const MARKS = { number: "123", category: "abc", logical: "T/F", date: "date", empty: "–" };
 
-// `state.slots` is changed in place, and then `changed` is called.
+// `state.slots` is changed in place, and then `changed` is called. While the typed formula has a
+// fault the slots are behind it, so they refuse to change.
 export function board(analysis, state, changed) {
   let chosen = null;
   let search = "";
@@ -14,9 +15,10 @@ export function board(analysis, state, changed) {
 
   const refresh = () => [variables, slots].forEach((own) => own.refresh());
   const edit = (change) => (value) => {
+    if (state.faulty) return changed(false);
     change(value);
     complaint = null;
-    changed();
+    changed(true);
     slots.refresh();
   };
 
@@ -83,12 +85,14 @@ export function board(analysis, state, changed) {
 
   function eventValue() {
     const { event } = state.slots;
-    const asks = (own) => (event === own.term ? !marksEvents(own) : event.startsWith(`${own.term} == `));
+    const asks = (own) => event === own.term || event.startsWith(`${own.term} == `);
     const column = analysis.table.columns.find((own) => own.levels && asks(own));
     if (!column) return null;
-    const options = [[column.term, "Choose…"], ...column.levels.map((level) => [eventTerm(column, level), level])];
+    const usual = marksEvents(column) ? column.levels.at(-1) : null;
+    const levels = column.levels.map((level) => [level === usual && event !== eventTerm(column, level) ? column.term : eventTerm(column, level), level]);
+    const options = usual ? levels : [[column.term, "Choose…"], ...levels];
     const choice = select(options, state.slots.event, edit((term) => (state.slots.event = term)), { key: "event value" });
-    return h(event === column.term ? "label.inline.caution" : "label.inline", {}, `The event happened where ${column.name} is`, choice);
+    return h(event === column.term && !usual ? "label.inline.caution" : "label.inline", {}, `The event happened where ${column.name} is`, choice);
   }
 
   function fixedChip(term) {

@@ -8,6 +8,10 @@ const READINGS = {
   posteriors: "A higher elpd predicts new rows better. Where a difference is small beside its standard error, the data cannot decide.",
 };
 
+function about({ family, bayes, reading: { sheet, keep } }) {
+  return [family, bayes && "Bayes", sheet, ...keep.map((own) => own.join(" "))].filter(Boolean).join(", ");
+}
+
 export function compareView(analysis) {
   const known = analysis.compared.filter((id) => analysis.models.some((own) => own.id === id));
   const chosen = new Set(known.length > 1 ? known : analysis.models.slice(-2).map((own) => own.id));
@@ -24,11 +28,11 @@ export function compareView(analysis) {
       value.tests && [h("h3", {}, "Which does better"), grid(value.tests), h("p.hint", {}, reading), picture(value.picture, "Comparison")],
       h("h3", {}, "Side by side"),
       grid(value.alongside),
-      h("p.hint", {}, "Standard errors, or a posterior's sds, are in brackets."),
+      h("p.hint", {}, "Standard errors, or a posterior's sds, are in brackets. Each score here is by the model's own method, so use those above to choose."),
     );
   };
   const box = (model) =>
-    checkbox([h("b", {}, model.name), h("span.code", {}, model.choices.formula), h("span.hint", {}, model.choices.family)], chosen.has(model.id), (on) => chosen[on ? "add" : "delete"](model.id));
+    checkbox([h("b", {}, model.name), h("span.code", {}, model.choices.formula), h("span.hint", {}, about(model.choices))], chosen.has(model.id), (on) => chosen[on ? "add" : "delete"](model.id));
   const go = button("Compare these", () => error.watch(compare, go), { className: "primary" });
   go.click();
   return h(".card", {}, h(".choices", {}, analysis.models.map(box)), go, error, result);

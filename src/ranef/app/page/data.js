@@ -1,7 +1,7 @@
 // The first step: see how the file was read, and set types and baselines.
 
 import { ask, button, cautions, count, grid, h, input, live, problem, select } from "./dom.js";
-import { filterPanel, readingPanel, stackPanel } from "./shaping.js";
+import { filterPanel, readingPanel, stackPanel, without } from "./shaping.js";
 
 const MOST_LISTED = 200;
 const TYPES = { number: "Number", category: "Category", logical: "True or false", date: "Date", empty: "Empty" };
@@ -10,8 +10,9 @@ export function dataStep(analysis) {
   const error = problem();
   let loading = true;
   let search = "";
+  // `changes` gives some new options, from the present ones.
   const change = async (changes) => {
-    await analysis.read({ ...analysis.draft.reading, ...changes });
+    await analysis.read((reading) => ({ ...reading, ...changes(reading) }));
     error.textContent = "";
     for (const region of [about, columns, head, ...panels]) region.refresh();
   };
@@ -28,7 +29,7 @@ export function dataStep(analysis) {
   const columns = live("div", () => analysis.table && [cautions(analysis.warnings), columnTable(analysis, search, change, () => columns.refresh())]);
   const head = live("div", () => analysis.table && firstRows(analysis.table));
   const panels = [readingPanel, stackPanel, filterPanel].map((panel) => panel(analysis, change));
-  error.watch(() => change({})).then(() => {
+  error.watch(() => change(() => ({}))).then(() => {
     loading = false;
     about.refresh();
     if (!analysis.table) panels[0].open = true;
@@ -46,11 +47,11 @@ function columnTable(analysis, search, change, refresh) {
   const header = ["Column", "Type", "Missing", "Distribution", "Values"].map((own) => h("th", {}, own));
   const rows = found.slice(0, MOST_LISTED).map((column) => {
     const error = problem();
-    const retype = (type) => error.watch(() => change({ types: { ...analysis.draft.reading.types, [column.name]: type } }).catch((fault) => {
+    const retype = (type) => error.watch(() => change(({ types }) => ({ types: { ...types, [column.name]: type } })).catch((fault) => {
       choice.value = column.type;
       throw fault;
     }));
-    const undo = () => change({ types: Object.fromEntries(Object.entries(analysis.draft.reading.types).filter(([name]) => name !== column.name)) });
+    const undo = () => change(({ types }) => ({ types: without(types, column.name) }));
     const stated = Object.hasOwn(analysis.draft.reading.types, column.name);
     const kinds = [...new Set([column.type, "number", "category"])].map((own) => [own, TYPES[own]]);
     const choice = select([...kinds, ...(stated ? [["", "As in the file"]] : [])], column.type, (type) => (type ? retype(type) : error.watch(undo)), { "aria-label": `Type of ${column.name}`, key: `type ${column.name}` });
@@ -78,11 +79,11 @@ function values(analysis, column, refresh) {
   if (column.shown) return `${column.shown[0]} to ${column.shown[2]}, median ${column.shown[1]}`;
   const levels = analysis.levels(column);
   if (!levels || levels.length < 2) return count(column.distinct, "level");
-  const reorder = (order) => {
-    analysis.order(column, order);
+  const reorder = (order, whole = true) => {
+    analysis.order(column, order, whole);
     refresh();
   };
-  const baseline = (first) => reorder([first, ...levels.filter((own) => own !== first)]);
+  const baseline = (first) => reorder([first, ...levels.filter((own) => own !== first)], false);
   return h(
     ".inline",
     {},

@@ -100,11 +100,24 @@ export function chip(label, remove, ...more) {
   return h("span.chip", {}, h("span", {}, label), more, close);
 }
 
+const HEADERS = new Map(
+  Object.entries({
+    conf_low: "lower 95%",
+    conf_high: "upper 95%",
+    p_value: "p",
+    loglik: "log-likelihood",
+    aic: "AIC",
+    bic: "BIC",
+    elpd_diff: "difference",
+    se_diff: "its se",
+  }),
+);
+
 export function grid({ header, rows, labels }) {
   const line = (tag, cells) =>
     h("tr", {}, cells.map((cell, place) => h(place < labels ? tag : `${tag}.number`, {}, cell)));
   const body = rows.map((row) => line("td", row));
-  return h(".scroll", {}, h("table.grid", {}, h("thead", {}, line("th", header)), h("tbody", {}, body)));
+  return h(".scroll", {}, h("table.grid", {}, h("thead", {}, line("th", header.map((own) => HEADERS.get(own) ?? own))), h("tbody", {}, body)));
 }
 
 export function sections(list) {

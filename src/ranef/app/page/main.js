@@ -21,6 +21,7 @@ async function route() {
   const [, id, step, ...rest] = location.hash.split("/");
   try {
     if (key || !session) session = await connect(key);
+    if (key) await analysis?.save(); // what was changed while the server was down
     listAnalyses(id);
     if (!id) return fill(main, startPage(session));
     const opened = analysis?.id === id ? analysis : await Analysis.open(id);
@@ -51,7 +52,7 @@ async function listAnalyses(current) {
 function header(current) {
   const own = analysis;
   const error = problem();
-  own.onproblem = (fault) => (error.textContent = `Your choices are not saved. ${fault.message}`);
+  own.onproblem = (message) => (error.textContent = message);
   const rename = async ({ target }) => {
     own.name = target.value = target.value.trim() || own.name;
     await own.save();

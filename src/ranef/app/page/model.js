@@ -33,18 +33,26 @@ async function builder(analysis) {
   const parse = () =>
     formulaError.watch(async () => {
       const { formula } = draft;
-      const slots = await slotsOf(formula).catch((error) => formula === draft.formula && Promise.reject(error));
-      if (formula === draft.formula) state.slots = slots;
+      const slots = await slotsOf(formula).catch((error) => error);
+      if (formula !== draft.formula) return;
+      if ((state.faulty = slots instanceof Error)) throw slots;
+      state.slots = slots;
     });
   await parse();
 
+  let curved = null;
   const settle = () => {
     runError.textContent = "";
     analysis.save();
     options.update();
-    curves.refresh();
+    const { outcome, event } = state.slots;
+    if (curved !== (curved = `${outcome} ${event}`) || !curves.querySelector("figure")) curves.refresh();
   };
-  const { list, slots } = board(analysis, state, () => {
+  const { list, slots } = board(analysis, state, (done) => {
+    if (!done) {
+      runError.textContent = "Correct the formula first, or empty it. Then the slots can change.";
+      return text.focus();
+    }
     text.value = draft.formula = formulaOf(state.slots);
     formulaError.textContent = "";
     settle();
@@ -69,9 +77,13 @@ async function builder(analysis) {
     if (timer) await follow();
     if (formulaError.textContent) return text.focus();
     if (!state.slots.outcome) throw new Error("Choose an outcome first.");
-    const model = await job("POST", `${analysis.path}/models`, argumentsOf(analysis, state));
+    await state.priorsFound;
+    const model = await job("POST", `${analysis.path}/models`, argumentsOf(analysis, state)).catch((error) => {
+      if (!go.isConnected) analysis.onproblem(`The model did not run. ${error.message}`);
+      throw error;
+    });
     if (!analysis.models.some((own) => own.id === model.id)) analysis.models.push(model);
-    if (go.isConnected) location.hash = analysis.link("results", model.id);
+    if (go.isConnected || location.hash === analysis.link("results")) location.hash = analysis.link("results", model.id);
   };
   const go = button("Run", () => runError.watch(run, go), { className: "primary large" });
   const options = settings(analysis, state);
@@ -86,7 +98,7 @@ function kaplanMeier(analysis, state) {
   let by = few.find((own) => state.slots.terms.some((term) => term.includes(own.term)))?.term ?? "";
   const draw = async () => {
     const formula = formulaOf({ ...state.slots, ...noSlots(), terms: by ? [[by]] : [] });
-    const { value, warnings } = await job("POST", `${analysis.path}/kaplan-meier`, { ...analysis.draft, formula });
+    const { value, warnings } = await job("POST", `${analysis.path}/kaplan-meier`, { ...argumentsOf(analysis, state), formula });
     fill(result, cautions(warnings), picture(value.picture, "Kaplan-Meier curves"), sections(value.summary.slice(1, 2)));
   };
   const choice = select([["", "All rows together"], ...few.map((own) => [own.term, own.name])], by, (term) => (by = term));

@@ -23,14 +23,13 @@ const KINDS = {
 };
 const LIFETIMES = ["cox", "weibull", "exponential", "lognormal", "loglogistic"];
 
-export function traits({ choices, groupings, inputs }) {
-  const ids = Object.values(groupings).map((columns) => columns.at(-1));
+export function traits({ choices, groupings, inputs, ids }) {
   const predictors = inputs.filter((own) => !ids.includes(own));
   return {
     ids,
     names: predictors,
     predictors: predictors.length > 0,
-    groups: ids.length > 0,
+    groups: groupings.length > 0,
     times: LIFETIMES.includes(choices.family),
     distribution: choices.family !== "cox",
     bayes: choices.bayes,
@@ -69,7 +68,7 @@ export function plotView(_, model, path) {
   };
   const controls = live(".fields", () => {
     const offers = (name) => KINDS[wanted.kind][1].includes(name);
-    const [groupings, automatic] = [Object.keys(model.groupings), ["", "Automatic"]];
+    const [groupings, automatic] = [model.groupings, ["", "Automatic"]];
     return [
       choose("Plot", "kind", kinds.map(([kind, [label]]) => [kind, label])),
       offers("group") && groupings.length > 1 && choose("Grouping", "group", groupings),

@@ -9,22 +9,26 @@ const NEW = "a new one";
 
 export function predictView(analysis, model, path) {
   const node = h("div", {}, h("p.hint", {}, "Reading…"));
-  const draw = () => fill(node, questionForm(analysis, model, path));
-  analysis.read().then(draw, draw);
-  return node;
+  const error = problem();
+  error.watch(async () => fill(node, questionForm(await analysis.tableOf(model), model, path)));
+  return [node, error];
 }
 
-function kindsOf({ choices }, { times }) {
+function kindsOf(model, { times }) {
+  const { family, formula, weights } = model.choices;
   if (times) return [["survival", "The chance of no event by given times"], ["median", "The median time"]];
-  const sized = choices.family === "binomial" || choices.weights;
+  const outcome = formula.split("~")[0].trim();
+  const success = model.summary[0].lines.map((line) => line.match(/^success is (.*?) \(/)?.[1]).find(Boolean);
+  const mean = { binomial: `The chance of ${success ?? "a success"}`, ordinal: `The mean of ${outcome}, by its levels' numbers` };
   return [
-    ["mean", choices.family === "binomial" ? "The chance of a success" : "The mean"],
-    ...(sized ? [] : [["observation", "One new observation"]]),
-    ...(choices.family === "ordinal" ? [["probability", "The chance of each category"]] : []),
+    ...(family === "ordinal" ? [["probability", "The chance of each category"]] : []),
+    ["mean", mean[family] ?? `The mean of ${outcome}`],
+    ...(family === "binomial" || weights ? [] : [["observation", `One new ${outcome}`]]),
   ];
 }
 
-function questionForm(analysis, model, path) {
+function questionForm({ columns }, model, path) {
+  const columnOf = (name) => columns.find((own) => own.name === name);
   const [has, last] = [traits(model), model.question];
   const kinds = kindsOf(model, has);
   const wanted = {
@@ -33,8 +37,8 @@ function questionForm(analysis, model, path) {
     times: last?.times.join(", ") ?? "",
   };
   const usual = (name) => {
-    const column = analysis.column(name);
-    return has.ids.includes(name) ? NEW : (column?.shown?.[3] ?? (column && analysis.levels(column)?.[0]) ?? "");
+    const column = columnOf(name);
+    return has.ids.includes(name) ? NEW : (column?.shown?.[3] ?? column?.levels?.[0] ?? "");
   };
   const earlier = (name, row) => String(last.new[name]?.[row] ?? usual(name));
   const size = Object.values(last?.new ?? {})[0]?.length;
@@ -56,7 +60,7 @@ function questionForm(analysis, model, path) {
     }),
   ]);
   const lists = model.inputs.map((name, at) => {
-    const levels = [...(has.ids.includes(name) ? [NEW] : []), ...(analysis.column(name)?.levels ?? [])];
+    const levels = [...(has.ids.includes(name) ? [NEW] : []), ...(columnOf(name)?.levels ?? [])];
     return h("datalist", { id: `levels-${at}` }, levels.map((value) => h("option", { value })));
   });
   const choose = (label, name, options) =>
@@ -74,12 +78,12 @@ function questionForm(analysis, model, path) {
   const [error, result] = [problem(), h(".answer")];
   const predict = async () => {
     fill(result);
-    const question = questionOf(analysis, has, wanted, needed().map((name) => [name, rows.map((row) => row[model.inputs.indexOf(name)].trim())]));
+    const question = questionOf(columnOf, has, wanted, needed().map((name) => [name, rows.map((row) => row[model.inputs.indexOf(name)].trim())]));
     const { value, warnings } = await job("POST", `${path}/predict`, question);
     model.question = question;
     const what = wanted.kind === "observation" ? "for one new observation" : "for the estimate, not for single observations";
-    const note = h("p.hint", {}, `conf_low and conf_high are the 95% limits ${what}.`);
-    fill(result, cautions([...warnings, ...strangers(analysis, has, question)]), grid(value), note);
+    const note = h("p.hint", {}, `The limits are ${what}.`);
+    fill(result, cautions([...warnings, ...strangers(columnOf, has, question)]), grid(value), note);
   };
   const add = () => {
     rows.push([...rows.at(-1)]);
@@ -90,13 +94,13 @@ function questionForm(analysis, model, path) {
   return [form((control) => error.watch(predict, control), controls, h(".scroll", {}, table), lists, hint, actions), error, result];
 }
 
-function questionOf(analysis, has, wanted, columns) {
+function questionOf(columnOf, has, wanted, columns) {
   const number = (name) => (text) => {
     if (text && Number.isFinite(Number(text))) return Number(text);
     throw new Error(`${name} must be a number, such as 2.5, and not "${text}".`);
   };
   const typed = ([name, texts]) => {
-    const numeric = !has.ids.includes(name) && (analysis.column(name)?.type ?? "number") === "number" && texts.every((text) => analysis.column(name) || !isNaN(text));
+    const numeric = !has.ids.includes(name) && (columnOf(name)?.type ?? "number") === "number" && texts.every((text) => columnOf(name) || !isNaN(text));
     return [name, numeric ? texts.map(number(name)) : texts];
   };
   const curves = wanted.kind === "survival";
@@ -109,10 +113,10 @@ function questionOf(analysis, has, wanted, columns) {
 }
 
 // A slip in a group's name would otherwise pass for a new group.
-function strangers(analysis, { ids }, question) {
+function strangers(columnOf, { ids }, question) {
   return ids.flatMap((name) => {
-    const known = analysis.column(name)?.levels;
-    const unseen = [...new Set(question.new[name] ?? [])].filter((own) => known && own !== NEW && !known.includes(own));
+    const known = columnOf(name)?.levels;
+    const unseen = [...new Set(question.new[name] ?? [])].filter((own) => known && own !== NEW && !known.some((level) => level === own || Number(level) === Number(own)));
     return unseen.length ? [`The data have no ${name} called ${unseen.join(" or ")}, so that counts as a new group.`] : [];
   });
 }

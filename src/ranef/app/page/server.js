@@ -20,7 +20,7 @@ async function send(method, path, body) {
   const headers = { Authorization: `Bearer ${token}`, ...(plain && { "Content-Type": "application/json" }) };
   const request = { method, headers, body: plain ? JSON.stringify(body) : body };
   const response = await fetch(`/api/${path}`, request).catch(() => {
-    throw new Error("ranef is not running. Start it again with `ranef app`. Your analyses are saved.");
+    throw new Error("ranef is not running. Start it again with `ranef app`, and open its new link.");
   });
   if (response.ok) return response;
   const { error } = await response.json().catch(() => ({}));
@@ -59,7 +59,9 @@ export async function watchWork() {
   let jobs;
   do {
     await new Promise((resolve) => setTimeout(resolve, POLL));
+    const before = jobs;
     jobs = await call("GET", "work").catch(() => []);
+    if (!before?.every((old) => jobs.some((own) => own.id === old.id))) dispatchEvent(new Event("jobended"));
     show(jobs.filter((own) => own.seconds > QUIET_SECONDS));
   } while (jobs.length || pending);
   watching = false;
@@ -73,7 +75,6 @@ function show(jobs) {
     if (jobs.some((own) => own.id === id)) continue;
     row.remove();
     rows.delete(id);
-    dispatchEvent(new CustomEvent("jobended"));
   }
   for (const own of jobs) {
     if (!rows.has(own.id)) {

@@ -30,20 +30,24 @@ function familyOf(analysis, { slots }) {
   const [suggested, reason] = suggestion(slots, analysis.columnOf(slots.outcome), bayes);
   const known = isTimes(slots) ? LIFETIMES : FAMILIES;
   const chosen = Object.hasOwn(known, family) ? family : suggested;
-  return { family: chosen, known, suggested, reason, links: known[chosen][1] };
+  const links = known[chosen][1];
+  const link = links.includes(analysis.draft.link) ? analysis.draft.link : null;
+  const linear = chosen === "gaussian" && !bayes && (link ?? "identity") === "identity";
+  return { family: chosen, known, suggested, reason, links, link, linear };
 }
 
 // The draft without the choices that are out of sight, and so must not act.
 export function argumentsOf(analysis, state) {
   const { draft } = analysis;
-  const { family, links } = familyOf(analysis, state);
-  const link = links.includes(draft.link) ? draft.link : null;
-  const linear = family === "gaussian" && !draft.bayes && (link ?? "identity") === "identity";
+  const { family, link, linear } = familyOf(analysis, state);
+  const unranked = ([name]) => family === "ordinal" && analysis.column(name).term === state.slots.outcome && !draft.ordered.includes(name);
   const stated = Object.entries(draft.priors).filter(([name]) => !state.priors || Object.hasOwn(state.priors, name));
   return {
     ...draft,
     family,
     link,
+    levels: Object.fromEntries(analysis.orders().filter((own) => !unranked(own))),
+    weights: analysis.column(draft.weights)?.type === "number" ? draft.weights : null,
     method: linear ? draft.method : null,
     residual: linear ? draft.residual : null,
     dispersion: DISPERSED.includes(family) ? draft.dispersion : null,
@@ -54,6 +58,7 @@ export function argumentsOf(analysis, state) {
 
 export function settings(analysis, state) {
   const { draft } = analysis;
+  if (draft.family === familyOf(analysis, state).suggested) draft.family = null; // so it follows the outcome
   const set = (name, read = (value) => value || null) => (value) => {
     draft[name] = read(value);
     analysis.save();
@@ -70,7 +75,7 @@ export function settings(analysis, state) {
     const way = (label, bayes) => button(label, () => choose("bayes", Boolean)(bayes), { "aria-pressed": String(draft.bayes === bayes) });
     const column = analysis.columnOf(state.slots.outcome);
     const levels = family === "ordinal" && column?.type === "category" && analysis.levels(column);
-    const ordered = levels && (column.ordered || Object.hasOwn(draft.levels, column.name));
+    const ordered = levels && (column.ordered || draft.ordered.includes(column.name));
     return [
       h(
         ".fields.wide",
@@ -78,24 +83,23 @@ export function settings(analysis, state) {
         field("Family", select(names, family, pick, { key: "family" }), family === suggested && reason && `Suggested: ${reason}`),
         h(".field", {}, h("span", {}, "Fit by"), h(".toggle", { role: "group", "aria-label": "Fit by" }, way("Likelihood", false), way("Bayes", true))),
       ),
-      levels && h(ordered ? ".inline" : ".inline.caution", {}, ordered ? levels.join(" < ") : `Set the order of ${column.name}, from lowest to highest.`, orderButton(column, levels, (order) => (analysis.order(column, order), node.update()))),
+      levels && h(ordered ? ".inline" : ".inline.caution", {}, ordered ? levels.join(" < ") : `Set the order of ${column.name}, from lowest to highest.`, orderButton(column, levels, (order) => (analysis.order(column, order, true), node.update()))),
     ];
   });
 
   const more = live(".fields", () => {
-    const { family, links } = familyOf(analysis, state);
-    const linear = family === "gaussian" && !draft.bayes;
+    const { family, links, link, linear } = familyOf(analysis, state);
     const numbers = analysis.table.columns.filter((own) => own.type === "number").map((own) => own.name);
     const side = (label, name, placeholder) => field(label, input(draft[name], set(name), { placeholder, key: name, onchange: () => priors.update() }));
-    const number = (label, name) => field(label, input(draft[name], set(name, (text) => Math.trunc(Number(text))), { type: "number", min: 0, key: name }));
+    const number = (label, name, usual) => field(label, input(draft[name], set(name, (text) => (text ? Math.trunc(Number(text)) : usual)), { placeholder: usual, type: "number", min: 0, key: name }));
     return [
-      links.length > 0 && field("Link", select(links, links.includes(draft.link) ? draft.link : null, choose("link"), { key: "link" })),
+      links.length > 0 && field("Link", select(links, link, choose("link"), { key: "link" })),
       linear && field("Method", select([["", "REML"], "ML", "ANOVA"], draft.method, set("method"), { key: "method" })),
-      field("Weights", select([["", "None"], ...numbers], draft.weights, choose("weights"), { key: "weights" })),
+      field("Weights", select([["", "None"], ...numbers], argumentsOf(analysis, state).weights, choose("weights"), { key: "weights" })),
       DISPERSED.includes(family) && side("Spread depends on", "dispersion", "~ sex"),
       COUNTS.includes(family) && side("Extra zeros", "zero_inflation", "~ 1"),
       linear && side("Correlated residuals", "residual", "ar1(time | id)"),
-      draft.bayes && [number("Draws per chain", "draws"), number("Seed", "seed")],
+      draft.bayes && [number("Draws per chain", "draws", 1000), number("Seed", "seed", 1)],
     ];
   });
 
@@ -135,7 +139,7 @@ function priorTable(analysis, state) {
     if (!choices) return fill(node);
     const hint = "The defaults are weak, and follow the data's scale. Type over one, such as normal(0, 5) or exponential(1); empty it to go back.";
     fill(node, h("h4", {}, "Priors"), h("p.hint", {}, hint), error);
-    error.watch(async () => {
+    state.priorsFound = error.watch(async () => {
       const { value } = await job("POST", `${analysis.path}/priors`, choices).catch((fault) => (question === asked ? Promise.reject(fault) : {}));
       if (question === asked) node.append(...Object.entries((state.priors = value)).map(row));
     });

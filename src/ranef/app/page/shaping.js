@@ -1,6 +1,6 @@
 // Three panels that change how the file is read: its options, stacking, and filters.
 
-import { chip, field, fill, form, h, input, live, problem, select, submit } from "./dom.js";
+import { ask, chip, field, fill, form, h, input, live, problem, select, submit } from "./dom.js";
 import { job } from "./server.js";
 
 const WORKBOOK = /\.(xls[xmb]?|ods)$/i;
@@ -22,10 +22,30 @@ function panel(title, status, draw) {
   return node;
 }
 
+export function without(object, key) {
+  return Object.fromEntries(Object.entries(object).filter(([own]) => own !== key));
+}
+
+// For a change that takes columns away. What named them goes too, if the user agrees.
+async function reshape(analysis, change, changes) {
+  try {
+    await change(changes);
+  } catch (error) {
+    const { types, keep, stack } = analysis.draft.reading;
+    const stale = /has no column|Cannot stack/.test(error.message);
+    const restacked = "stack" in changes(analysis.draft.reading);
+    if (!stale || !(Object.keys(types).length || keep.length || (Object.keys(stack).length && !restacked))) throw error;
+    const reason = h("p", {}, `${error.message} To go on, your types, filters${restacked ? "" : " and stacking"} must be cleared.`);
+    if (await ask("Clear what no longer fits?", reason, "Clear them")) {
+      await change((reading) => ({ types: {}, keep: [], stack: {}, ...changes(reading) }));
+    }
+  }
+}
+
 export function readingPanel(analysis, change) {
   const error = problem();
   const { fileName } = analysis;
-  const set = (name) => (value) => error.watch(() => change({ [name]: value || null }));
+  const set = (name) => (value) => error.watch(() => reshape(analysis, change, () => ({ [name]: value || null })).finally(() => node.refresh()));
   let sheets = [];
   if (WORKBOOK.test(fileName)) {
     job("GET", `${analysis.path}/sheets`).then(({ value }) => {
@@ -40,13 +60,11 @@ export function readingPanel(analysis, change) {
     const choose = (name) => field(OPTIONS[name][0], select([GUESS, ...OPTIONS[name][1]], reading[name], set(name), { key: name }));
     const typed = (name, value, read, properties) =>
       h("input", { value: value ?? "", key: name, placeholder: "Automatic", onchange: (event) => set(name)(event.target.value && read(event.target.value)), ...properties });
-    // Another sheet has other columns, so what named the old ones goes.
-    const turn = (sheet) => error.watch(() => change({ sheet: sheet || null, stack: {}, types: {}, keep: [] }));
     return [
       h(
         ".fields",
         {},
-        sheets.length > 0 && field("Sheet", select([GUESS, ...sheets], reading.sheet, turn, { key: "sheet" })),
+        sheets.length > 0 && field("Sheet", select([["", "The first with a table"], ...sheets], reading.sheet, set("sheet"), { key: "sheet" })),
         field("Names on line", typed("header", reading.header, Number, { type: "number", min: 1 })),
         (WORKBOOK.test(fileName) ? ["decimal", "dates"] : Object.keys(OPTIONS)).map(choose),
         field("Missing values", typed("missing", reading.missing?.join("; "), (text) => text.split(";").map((own) => own.trim())), "Such as NA; -99"),
@@ -67,9 +85,9 @@ export function stackPanel(analysis, change) {
     const apply = () => {
       const { columns, occasion, value } = wanted;
       const pattern = columns.includes("*") ? columns.split("*").join(`{${occasion}}`) : `{${occasion}:${columns}}`;
-      return change({ stack: { ...analysis.draft.reading.stack, [value]: pattern } });
+      return reshape(analysis, change, ({ stack }) => ({ stack: { ...stack, [value]: pattern } }));
     };
-    const undo = (name) => () => error.watch(() => change({ stack: Object.fromEntries(stacks().filter(([own]) => own !== name)) }));
+    const undo = (name) => () => error.watch(() => reshape(analysis, change, ({ stack }) => ({ stack: without(stack, name) })));
     return [
       h("p.hint", {}, "A model needs a row for each measurement. This turns a column for each occasion into a row for each."),
       h(".chips", {}, stacks().map(([name, pattern]) => chip(`${name} from ${pattern}`, undo(name)))),
@@ -100,7 +118,7 @@ export function filterPanel(analysis, change) {
   const words = ([name, sign, value]) => `${name} ${SIGNS.find(([own]) => own === sign)[1]} ${value}`;
   const draw = () => {
     const { keep } = analysis.draft.reading;
-    const undo = (place) => () => error.watch(() => change({ keep: keep.filter((_, own) => own !== place) }));
+    const undo = (place) => () => error.watch(() => change((now) => ({ keep: now.keep.filter((own) => own !== keep[place]) })));
     const names = analysis.table?.columns.map((own) => own.name) ?? [];
     const wanted = [names[0], "==", ""];
     const levels = h("datalist", { id: "filter-levels" });
@@ -113,7 +131,7 @@ export function filterPanel(analysis, change) {
     ];
     return [
       h(".chips", {}, keep.map((own, place) => chip(words(own), undo(place)))),
-      form((control) => error.watch(() => change({ keep: [...keep, [...wanted]] }), control), h(".fields", {}, controls, levels, submit("Filter"))),
+      form((control) => error.watch(() => change((now) => ({ keep: [...now.keep, [...wanted]] })), control), h(".fields", {}, controls, levels, submit("Filter"))),
       error,
     ];
   };

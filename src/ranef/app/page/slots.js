@@ -95,6 +95,7 @@ export function suggestion(slots, column, bayes) {
   if (!column) return ["gaussian", ""];
   const { name, type, distinct, whole, low, high } = column;
   if (distinct === 2 && (type !== "number" || (low === 0 && high === 1))) return ["binomial", `${name} has two values.`];
+  if (distinct === 2) return ["gaussian", `${name} has two numbers. If they are codes, make it a category under Data.`];
   if (type !== "number") return ["ordinal", `${name} has ${distinct} categories. They must have an order.`];
   if (whole && low >= 1 && high <= 7 && distinct > 2) return ["ordinal", `${name} looks like a rating.`];
   if (whole && low === 0) return ["poisson", `${name} looks like a count.`];

@@ -47,13 +47,21 @@ def meets(name: str, values: "pd.Series[Any]", sign: str, value: object) -> Mask
     column = from_series(name, values)
     if sign not in ("==", "!="):
         column = with_dates(name, column)
-    if isinstance(column, Factor) and not column.measures:
-        if sign not in ("==", "!=") or spell(value) not in column.labels:
+    if (
+        isinstance(column, Factor)
+        and not column.measures
+        and not (column.kind == "category" and np.isfinite(column.values).all())
+    ):
+        if spell(value) not in column.labels:
             raise DataError(
-                f"Cannot keep the rows where {name!r} {sign} {value!r}. Use == or !=, with one of "
-                f"{listing(column.labels, 12)}."
+                f"{name!r} is never {value!r}. Give one of {listing(column.labels, 12)}."
             )
-        return np.asarray(SIGNS[sign](column.codes, column.labels.index(spell(value))))
+        if sign not in ("==", "!=") and column.kind != "category":
+            raise DataError(
+                f"The levels of {name!r} have no order, so a row can only have one or not."
+            )
+        places = np.where(column.codes < 0, np.nan, column.codes)
+        return np.asarray(SIGNS[sign](places, column.labels.index(spell(value))))
     if isinstance(column, Factor) and column.kind == "date":
         number = as_days(read_dates(name, [spell(value)]))[0][0]
     elif np.isnan(number := pd.to_numeric(spell(value), errors="coerce")):

@@ -59,9 +59,13 @@ class Contents(NamedTuple):
         return names.index(name)
 
     def where(self, name: str, sign: str, value: object) -> "Contents":
-        """Types are given afterwards, so that a row with a stray word can be left out."""
-        rows = meets(name, self._replace(types={}).column(self.place(name), None), sign, value)
-        return self._replace(table=self.table[rows].reset_index(drop=True))
+        try:
+            values = self.column(self.place(name), None)
+        except DataError:  # this may be the condition that leaves out a stray word
+            values = self._replace(types={}).column(self.place(name), None)
+        return self._replace(
+            table=self.table[meets(name, values, sign, value)].reset_index(drop=True)
+        )
 
 
 @dataclass(frozen=True)
@@ -162,7 +166,13 @@ class File:
         require_memory(size, "its cells", "Keep fewer columns, or save it as Parquet.")
         if suffix in labelled.READERS:
             self._refuse_all_but("encoding")
-            return Contents(labelled.labelled_frame(path, self.encoding))
+            return Contents(
+                labelled.labelled_frame(
+                    path,
+                    self.encoding,
+                    [name for name, kind in (self.types or {}).items() if kind == "number"],
+                )
+            )
         if suffix in workbooks.SUFFIXES:
             self._refuse_all_but("sheet", "header", "decimal", "missing", "dates")
             mark, decimals = self.decimal or ".", ".,"

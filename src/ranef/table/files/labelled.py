@@ -1,5 +1,6 @@
 """The files of SPSS, Stata and SAS, whose codes may have labels."""
 
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ READERS = {".sav": "sav", ".zsav": "sav", ".por": "por", ".dta": "dta"}
 READERS |= {".sas7bdat": "sas7bdat", ".xpt": "xport"}
 
 
-def labelled_frame(path: Path, encoding: str | None) -> pd.DataFrame:
+def labelled_frame(path: Path, encoding: str | None, as_codes: Collection[str]) -> pd.DataFrame:
     """Declared missing codes are gaps. SAS keeps its labels in a catalog beside the data."""
     import pyreadstat
 
@@ -24,7 +25,10 @@ def labelled_frame(path: Path, encoding: str | None) -> pd.DataFrame:
     except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError) as error:
         raise ValueError(error) from None
     return pd.DataFrame(
-        {name: _with_labels(codes, sets.get(names.get(name), {})) for name, codes in frame.items()}
+        {
+            name: _with_labels(codes, {} if name in as_codes else sets.get(names.get(name), {}))
+            for name, codes in frame.items()
+        }
     )
 
 
