@@ -8,7 +8,6 @@ import pandas as pd
 from ranef.formula.tokens import quoted
 from ranef.table.columns import (
     Column,
-    as_factor,
     as_numbers,
     from_series,
     gaps,
@@ -73,19 +72,21 @@ def _numbers(column: Column) -> dict[str, Any]:
         as_numbers(column),
         isinstance(column, Factor) and column.kind == "date" and column.days[1],
     )
-    values = values[np.isfinite(values)] if np.isfinite(values).any() else np.zeros(1)
-    distinct, low, high = pd.unique(values).size, float(values.min()), float(values.max())
-    shares = (values / 2 - low / 2) / (high / 2 - low / 2 or 1)
+    values = np.sort(values[known]) if (known := np.isfinite(values)).any() else np.zeros(1)
+    distinct, low, high = 1 + np.count_nonzero(values[1:] != values[:-1]), values[0], values[-1]
+    below, above = values[[(values.size - 1) // 2, values.size // 2]]
+    shares = np.linspace(0, 1, min(int(distinct), BINS) + 1)[1:-1]
+    ends = values.searchsorted(low * (1 - shares) + high * shares)
     return {
         "type": "date" if dated else "number",
-        "distinct": distinct,
-        "levels": sorted_levels(as_factor(column)).labels if distinct <= MOST_LEVELS else None,
-        "whole": not np.any(values % 1),
-        "low": low,
-        "high": high,
+        "distinct": int(distinct),
+        "levels": sorted_levels(column).labels if distinct <= MOST_LEVELS else None,
+        "whole": np.array_equal(values, np.rint(values)),
+        "low": float(low),
+        "high": float(high),
         "shown": [
             date_text(own) if dated else f"{own:.6g}"
-            for own in (low, np.median(values), high, np.quantile(values, 0.5, method="lower"))
+            for own in (low, below / 2 + above / 2, high, below)
         ],
-        "bars": np.histogram(shares, min(distinct, BINS), (0, 1))[0].tolist(),
+        "bars": np.diff(ends, prepend=0, append=values.size).tolist(),
     }

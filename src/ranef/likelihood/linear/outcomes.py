@@ -11,18 +11,20 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ranef.algebra.blas import dot
+from ranef.algebra.cone import spectrum
 from ranef.algebra.rowwise import Incidence, weighted_entries, weighted_totals
 from ranef.design.design import Design
 from ranef.likelihood.identifiability import check_identifiable
 from ranef.likelihood.linear import fit
 from ranef.likelihood.linear.deviance import Problem, evaluate_deviance
-from ranef.likelihood.linear.scoring import factor_room, project, score
+from ranef.likelihood.linear.scoring import face_at, factor_room, moved, score, turn
 from ranef.likelihood.products import Sums, cross_products, standard_columns
 from ranef.runtime.arrays import Floats, Integers, Mask
 from ranef.runtime.jit import helper, kernel
 
-TOLERANCE = 1e-9
-"""The Newton decrement: estimates are within about 0.00003 standard errors."""
+ROUGH, TOLERANCE = 1e-3, 1e-9
+"""Newton decrements. At the last, estimates are within about 0.00003 standard errors."""
 STEP, FLAT, LEAST_LEFT = 1e-6, 1e-3, 1e-4
 DIRECT_STEPS = fit.DIRECT_STEPS
 
@@ -38,14 +40,15 @@ class Outcomes(NamedTuple):
 
 
 class _Probes(NamedTuple):
-    """For each outcome: its optimum, and a step from there in each coordinate."""
+    """For each outcome: its optimum, and a step in each free coordinate of its `Face`."""
 
-    points: Floats
+    bends: Floats
     scales: Floats
     """The steps, over STEP."""
     beta: Floats
     variances: Floats
-    gradients: Floats
+    changes: Floats
+    """Of the gradient."""
 
 
 class SharedDesign:
@@ -92,7 +95,7 @@ class SharedDesign:
             self._problem.cone.size,
         )
         y, shift, unit = self._standardised(outcomes, present)
-        shapes = [(size,), (size,), (width,), (size + 1, width), (size + 1, size)]
+        shapes = [(size,), (size,), (width,), (size + 1, width), (size, size)]
         probes = _Probes(*(np.full((count, *own), np.nan) for own in shapes))
         problem = self._problem._replace(sums=Sums(*(own.copy() for own in self._problem.sums)))
         t = np.vstack([self._x, np.zeros(y.shape[1])])
@@ -111,7 +114,11 @@ class SharedDesign:
         usable = np.isfinite(df).all(1) & self._informed(present)
         beta = np.where(usable[:, None], shift + unit * probes.beta, np.nan)
         return Outcomes(
-            beta, unit * np.sqrt(probes.variances[:, 0]), df, rows, (probes.points == 0).any(1)
+            beta,
+            unit * np.sqrt(probes.variances[:, 0]),
+            df,
+            rows,
+            np.asarray(np.isinf(probes.bends).any(1)),
         )
 
     def _standardised(self, outcomes: Floats, present: Mask) -> tuple[Floats, Floats, Floats]:
@@ -136,13 +143,14 @@ class SharedDesign:
         return np.asarray(flags | present.all(1))
 
     def _df(self, probes: _Probes, residual_df: Integers) -> Floats:
-        """In coordinates of `scales`, over the parameters that are not zero. NaN if it is flat."""
-        free, identity = probes.points != 0, np.eye(probes.points.shape[1])
-        slopes = np.log(probes.variances[:, 1:] / probes.variances[:, :1]) / STEP * free[..., None]
-        hessian = (
-            (probes.gradients[:, 1:] - probes.gradients[:, :1]) / STEP * probes.scales[:, None]
+        """In coordinates of `scales`, over those that are free. NaN if it is flat."""
+        free, identity = np.isfinite(probes.bends), np.eye(probes.bends.shape[1])
+        slopes = np.where(
+            free[..., None], np.log(probes.variances[:, 1:] / probes.variances[:, :1]) / STEP, 0
         )
-        hessian = np.where(free[:, None] & free[..., None], (hessian + hessian.mT) / 2, identity)
+        hessian = probes.changes / STEP * probes.scales[:, None]
+        hessian = (hessian + hessian.mT) / 2 + identity * np.where(free, probes.bends, 0)[:, None]
+        hessian = np.where(free[:, None] & free[..., None], hessian, identity)
         known = np.asarray(np.isfinite(hessian).all((1, 2)))
         curvatures, axes = np.linalg.eigh(np.where(known[:, None, None], hessian, identity))
         curvatures[curvatures < FLAT] = np.nan
@@ -181,9 +189,10 @@ def _probe_each(
             if gaps
             else _with_outcome(whole, incidence, t, own)
         )
-        point = out.points[number]
-        if problem.df > 0 and _search(problem, starts_with_gaps if gaps else starts, point):
-            _probe(problem, point, transform, out, number)
+        if problem.df > 0:
+            point = _search(problem, starts_with_gaps if gaps else starts)
+            if math.isfinite(dot(point, point)):
+                _probe(problem, point, transform, out, number)
 
 
 @helper
@@ -228,54 +237,59 @@ def _weighted_dot(a: Floats, weights: Floats, b: Floats) -> float:
 
 
 @helper
-def _search(problem: Problem, starts: Floats, point: Floats) -> bool:
-    """As `fit.search`: the later starts are tried unless the first leads straight inside."""
-    best, unwhiten = math.inf, np.empty(problem.sums.tt.shape)
-    for number in range(len(starts)):
+def _search(problem: Problem, starts: Floats) -> Floats:
+    """As `fit.search`: the later starts are tried unless the first leads straight inside.
+
+    Only the best is followed to the end. The point is NaN if any search falters.
+    """
+    best, point, unwhiten = math.inf, starts[0].copy(), np.empty(problem.sums.tt.shape)
+    for number in range(len(starts) * (len(starts) > 1)):
         trial = starts[number].copy()
-        value, steps = score(problem, trial, TOLERANCE, unwhiten)
+        value, steps = score(problem, trial, ROUGH, unwhiten)
         if math.isnan(value):
-            return False
-        inside = True
-        if value < best - 1e-6:
-            best = value
-            for i in range(point.size):
-                point[i], inside = trial[i], inside and trial[i] != 0
-        if not number and inside and steps <= DIRECT_STEPS:
+            return np.full(point.size, math.nan)
+        if value < best - ROUGH:
+            best, point = value, trial
+        if not number and steps < DIRECT_STEPS and spectrum(problem.cone, point)[0].min() > 0:
             break
-    return True
+    value, _ = score(problem, point, TOLERANCE, unwhiten)
+    return np.full(point.size, math.nan) if math.isnan(value) else point
 
 
 @helper
 def _probe(problem: Problem, point: Floats, transform: Floats, out: _Probes, number: int) -> None:
-    cone, whitened, width = problem.cone, np.empty(problem.sums.zt.shape), len(transform)
-    sizes = np.empty(cone.order)
+    cone = problem.cone
+    face = face_at(
+        cone, point, _read(problem, point, transform, out.beta[number], out.variances[number, 0])
+    )
+    unused = np.empty(len(transform))
     for i in range(cone.size):
-        if cone.rows[i] == cone.columns[i]:
-            sizes[cone.rows[i]] = point[i] + problem.levels[cone.rows[i]] / problem.rows
-    for place in range(cone.size + 1):
-        moved = point.copy()
-        if place:
-            i = place - 1
-            out.scales[number, i] = math.sqrt(sizes[cone.rows[i]] * sizes[cone.columns[i]])
-            moved[i] += STEP * out.scales[number, i]
-        if not project(problem, moved):
-            return
-        factor, room = factor_room(problem)
-        (_, _, gradient, _), _, (unwhiten, _), _ = evaluate_deviance(
-            problem, moved, factor, room, whitened
+        a, b = cone.rows[i], cone.columns[i]
+        least = problem.levels[a] / problem.rows
+        out.scales[number, i] = scale = math.sqrt(
+            (face.variances[a] + least) * (face.variances[b] + least)
         )
-        for i in range(cone.size):
-            out.gradients[number, place, i] = gradient[i]
-        length = 1 / unwhiten[width, width]
-        for j in range(width):
-            variance = 0.0
-            for a in range(width + 1):
-                entry = 0.0
-                for b in range(min(a + 1, width)):
-                    entry += transform[j, b] * unwhiten[a, b]
-                if a < width:
-                    variance += entry * entry
-                elif not place:
-                    out.beta[number, j] = -length * entry
-            out.variances[number, place, j] = variance * length * length / problem.df
+        out.bends[number, i] = face.bends[i] * scale * scale
+        if face.bends[i] < math.inf:
+            near = moved(cone, point, face.rotation[:, i].copy(), STEP * scale)
+            gradient = turn(
+                face.rotation, _read(problem, near, transform, unused, out.variances[number, i + 1])
+            )
+            for j in range(cone.size):
+                out.changes[number, i, j] = gradient[j] - face.gradient[j]
+
+
+@helper
+def _read(
+    problem: Problem, point: Floats, transform: Floats, beta: Floats, variances: Floats
+) -> Floats:
+    """Write the coefficients and their variances at a point, and return the gradient."""
+    (factor, room), width = factor_room(problem), len(transform)
+    found = evaluate_deviance(problem, point, factor, room, np.empty(problem.sums.zt.shape))
+    (_, _, gradient, _), _, (unwhiten, _), _ = found
+    length = 1 / unwhiten[width, width]
+    for j in range(width):
+        beta[j], variances[j] = -length * dot(transform[j], unwhiten[width]), 0.0
+        for a in range(width):
+            variances[j] += (length * dot(transform[j], unwhiten[a])) ** 2 / problem.df
+    return gradient

@@ -1,22 +1,36 @@
 """A small linear model's whole search in one kernel, for when thousands are fitted.
 
-These are projected scoring steps (Bertsekas 1982). They reach a zero variance, but not a singular
-block of correlated effects, which is left to the general search.
+Newton steps are taken along the face of the cone where the point lies, and then projected back
+(Bertsekas 1982). The Hessian starts as the average information, and near the optimum follows BFGS
+updates. A search that falters is left to the general one in optimise.py.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from ranef.algebra.blas import dot, solve_small
-from ranef.algebra.cone import to_matrix
+from ranef.algebra.blas import N, T, dot, product, solve_small
+from ranef.algebra.cone import Cone, kronecker, spectrum
 from ranef.likelihood.information import Moments
 from ranef.likelihood.linear.deviance import Problem, curvature, evaluate_deviance
-from ranef.likelihood.optimise import WORST_PRECISION
+from ranef.likelihood.optimise import NEAR, WORST_PRECISION
 from ranef.runtime.arrays import Floats
 from ranef.runtime.jit import helper
 
-MAX_STEPS, MOST_HALVINGS = 40, 4
+MAX_STEPS, MOST_HALVINGS, NUDGE = 50, 6, 1e-9
+
+
+class Face(NamedTuple):
+    """Coordinates in the eigenvectors of G. Those of an eigenvalue that stays zero are held."""
+
+    rotation: Floats
+    """From these coordinates to a point's."""
+    variances: Floats
+    """The eigenvalues: 0 if held."""
+    gradient: Floats
+    bends: Floats
+    """What each coordinate's curvature gains from keeping G's rank. Infinite if it is held."""
 
 
 @helper
@@ -25,31 +39,34 @@ def score(problem: Problem, point: Floats, tolerance: float, unwhiten: Floats) -
 
     `unwhiten` gets that of `Deviance`.
     """
-    whitened, trial, best, halvings = np.empty(problem.sums.zt.shape), point.copy(), math.inf, 0
+    cone, whitened, trial = problem.cone, np.empty(problem.sums.zt.shape), point.copy()
+    hessian, step, before = (
+        np.empty((cone.size, cone.size)),
+        np.zeros(cone.size),
+        np.zeros(cone.size),
+    )
+    best, decrement, share, halvings = math.inf, math.inf, 1.0, 0
     for steps in range(MAX_STEPS):
         factor, room = factor_room(problem)
         found = evaluate_deviance(problem, trial, factor, room, whitened)
         (value, precision, gradient, _), (_, root, unroot), (own, _), moments = found
-        if not (value < best + precision * problem.rows and precision < WORST_PRECISION):
-            if (halvings := halvings + 1) > MOST_HALVINGS or not steps:
-                break
-            for i in range(point.size):
-                trial[i] = (point[i] + trial[i]) / 2
-            continue
-        information = curvature(
-            problem, factor, root, unroot, whitened, Moments(*moments), gradient
-        )
-        if problem.cone.size == problem.cone.order:
-            _hold_zeros(trial, gradient, information)
-        step = solve_small(information, gradient)
-        for i in range(point.size):
-            point[i], trial[i] = trial[i], trial[i] - step[i]
-        if dot(step, gradient) < tolerance:
-            _store(own, unwhiten)
-            return value, steps
-        if not project(problem, trial):
+        if value < best + precision * problem.rows and precision < WORST_PRECISION:
+            if not (decrement < NEAR and _update(hessian, point, trial, before, gradient)):
+                hessian = curvature(
+                    problem, factor, root, unroot, whitened, Moments(*moments), gradient
+                )
+            for i in range(cone.size):
+                point[i], before[i] = trial[i], gradient[i]
+            step, decrement = _newton(face_at(cone, point, gradient), hessian)
+            best, share = value, 1.0
+            if decrement < tolerance:
+                _store(own, unwhiten)
+                return value, steps
+        else:
+            halvings, share = halvings + 1, share / 2
+        if halvings > MOST_HALVINGS or not math.isfinite(decrement):
             break
-        best = value
+        trial = moved(cone, point, step, -share)
     return math.nan, MAX_STEPS
 
 
@@ -61,25 +78,82 @@ def factor_room(problem: Problem) -> tuple[Floats, Floats]:
 
 
 @helper
-def project(problem: Problem, point: Floats) -> bool:
-    """Raise negative variances to zero. Among correlated effects, only say if it is inside."""
-    if problem.cone.size > problem.cone.order:
-        return not math.isnan(solve_small(to_matrix(problem.cone, point), point)[0])
-    for i in range(point.size):
-        if math.isnan(point[i]):
-            return False
-        point[i] = max(point[i], 0.0)
-    return True
+def moved(cone: Cone, point: Floats, step: Floats, share: float) -> Floats:
+    """The point of the cone that is nearest to point + share * step."""
+    out = np.empty(cone.size)
+    for i in range(cone.size):
+        out[i] = point[i] + share * step[i]
+    values, vectors = spectrum(cone, out)
+    for i in range(cone.size):
+        out[i] = 0.0
+        for a in range(cone.order):
+            out[i] += (
+                cone.weights[i]
+                * max(values[a], 0.0)
+                * vectors[cone.rows[i], a]
+                * vectors[cone.columns[i], a]
+            )
+    return out
 
 
 @helper
-def _hold_zeros(point: Floats, gradient: Floats, information: Floats) -> None:
-    """A zero variance that the gradient pushes further down takes no part in the step."""
-    for i in range(point.size):
-        if point[i] == 0 and gradient[i] > 0:
-            for j in range(point.size):
-                information[i, j] = information[j, i] = 0.0
-            information[i, i], gradient[i] = 1.0, 0.0
+def face_at(cone: Cone, point: Floats, gradient: Floats) -> Face:
+    """A nudge downhill turns a zero eigenvalue negative if it should stay, and else positive."""
+    nudged, size = np.empty(cone.size), math.sqrt(dot(point, point)) + 1e-3
+    for i in range(cone.size):
+        nudged[i] = point[i] - NUDGE * size * gradient[i] / (math.sqrt(dot(gradient, gradient)) + 1)
+    variances, vectors = spectrum(cone, nudged)
+    rotation = kronecker(cone, vectors, vectors)
+    turned, outward, bends = turn(rotation, gradient), np.zeros(cone.order), np.zeros(cone.size)
+    for i in range(cone.size):
+        if cone.rows[i] == cone.columns[i] and variances[cone.rows[i]] <= 0:
+            variances[cone.rows[i]], outward[cone.rows[i]] = 0.0, abs(turned[i])
+    for i in range(cone.size):
+        a, b = cone.rows[i], cone.columns[i]
+        larger = max(variances[a], variances[b])
+        bends[i] = (outward[a] + outward[b]) / larger if larger > 0 else math.inf
+    return Face(rotation, variances, turned, bends)
+
+
+@helper
+def turn(rotation: Floats, gradient: Floats) -> Floats:
+    out = np.zeros(gradient.size)
+    for i in range(out.size):
+        for j in range(out.size):
+            out[j] += rotation[i, j] * gradient[i]
+    return out
+
+
+@helper
+def _newton(face: Face, hessian: Floats) -> tuple[Floats, float]:
+    """Minus the step, in a point's coordinates, and the decrement."""
+    own, step = (
+        product(face.rotation, T, product(hessian, N, face.rotation, N), N),
+        np.empty(len(hessian)),
+    )
+    for i in range(len(own)):
+        own[i, i] += min(face.bends[i], 1e100)
+    along = solve_small(own, face.gradient)
+    for i in range(len(own)):
+        step[i] = dot(face.rotation[i], along)
+    return step, dot(along, face.gradient)
+
+
+@helper
+def _update(hessian: Floats, old: Floats, new: Floats, before: Floats, after: Floats) -> bool:
+    """BFGS. False, and no change, if the deviance did not curve upwards along the step."""
+    step, change, expected = np.empty(old.size), np.empty(old.size), np.empty(old.size)
+    for i in range(old.size):
+        step[i], change[i] = new[i] - old[i], after[i] - before[i]
+    for i in range(old.size):
+        expected[i] = dot(hessian[i], step)
+    seen, promised = dot(change, step), dot(expected, step)
+    if not seen > 0.05 * promised > 0:
+        return False
+    for i in range(old.size):
+        for j in range(old.size):
+            hessian[i, j] += change[i] * change[j] / seen - expected[i] * expected[j] / promised
+    return True
 
 
 @helper

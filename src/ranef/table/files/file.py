@@ -50,7 +50,7 @@ class Contents(NamedTuple):
         if not isinstance(table, pd.DataFrame):
             return self.table.to_pandas(integer_object_nulls=True)
         columns = {place: self.column(place, None) for place in range(table.shape[1])}
-        return pd.DataFrame(columns).set_axis(table.columns, axis=1)
+        return pd.DataFrame(columns, copy=False).set_axis(table.columns, axis=1)
 
     def place(self, name: str) -> int:
         names = list(map(str, self.table.columns))

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ranef.errors import DataError, listing, warn
+from ranef.runtime.threads import run_all
 
 HEAD = 100
 """The rows that the header is sought in."""
@@ -41,7 +42,8 @@ def find_header(head: Sequence[Sequence[str]], stated: int | None) -> int:
 
 def labelled_cells(names: Sequence[str], body: pd.DataFrame) -> pd.DataFrame:
     """Trim the cells below a header, and drop what is empty or is not a row of values."""
-    body = pd.DataFrame({j: body.iloc[:, j].str.strip() for j in range(len(names))})
+    trimmed = run_all(lambda cells: cells.str.strip(), [body.iloc[:, j] for j in range(len(names))])
+    body = pd.DataFrame(dict(enumerate(trimmed)), copy=False)
     filled = (body != "").to_numpy(bool)
     names = [unicodedata.normalize("NFC", " ".join(name.split())) for name in names]
     columns = [j for j, name in enumerate(names) if name or filled[:, j].any()]

@@ -71,7 +71,9 @@ def text_cells(text: str, separator: str, header: int | None) -> pd.DataFrame:
     if len(names) > MAX_COLUMNS:
         raise DataError(f"It has over {MAX_COLUMNS:,} columns. Keep those that you need.")
     *_, last = islice(LINE.finditer(text), above := read[place][1])
-    return labelled_cells(names, _body(text[last.end() :], separator, len(names), above))
+    return labelled_cells(
+        names, _body(f"{text[last.end() :]}\n".encode(), separator, len(names), above)
+    )
 
 
 def _with_tabs(text: str) -> str:
@@ -80,7 +82,7 @@ def _with_tabs(text: str) -> str:
     return re.sub(r'("[^"]*")|[ \t]+', lambda found: found[1] or "\t", lines)
 
 
-def _body(text: str, separator: str, width: int, above: int) -> pd.DataFrame:
+def _body(content: bytes, separator: str, width: int, above: int) -> pd.DataFrame:
     """Arrow takes the rows that have `width` cells. The others are padded, and put back."""
     keys, ragged = list(map(str, range(width))), {}
     delimiter = separator.replace(" ", "\t")
@@ -90,7 +92,7 @@ def _body(text: str, separator: str, width: int, above: int) -> pd.DataFrame:
         return "skip"
 
     table = arrow_csv.read_csv(
-        pa.BufferReader(f"{text}\n".encode()),
+        pa.BufferReader(content),
         arrow_csv.ReadOptions(use_threads=False, column_names=keys),
         arrow_csv.ParseOptions(
             delimiter=delimiter,
@@ -101,9 +103,9 @@ def _body(text: str, separator: str, width: int, above: int) -> pd.DataFrame:
         arrow_csv.ConvertOptions(column_types=dict.fromkeys(keys, pa.large_string())),
     )
     cells: pd.DataFrame = table.to_pandas()
-    if _ends_in_quotes(text, delimiter, cells, ragged):
+    if _ends_in_quotes(content, delimiter, cells, ragged):
         raise DataError('A cell opens a quote (") that never closes. Close it, or take it out.')
-    if f'"{delimiter}' in text and any(_runs_on(cells[key], delimiter) for key in keys):
+    if f'"{delimiter}'.encode() in content and any(_runs_on(cells[key], delimiter) for key in keys):
         raise DataError('A cell is a lone quote ("), which joins lines. Write its value instead.')
     if not ragged:
         return cells
@@ -116,13 +118,15 @@ def _runs_on(cells: "pd.Series[str]", delimiter: str) -> bool:
     return bool(cells[cells.str.startswith(delimiter)].str.contains("[\r\n]").any())
 
 
-def _ends_in_quotes(text: str, delimiter: str, cells: pd.DataFrame, ragged: dict[int, str]) -> bool:
+def _ends_in_quotes(
+    content: bytes, delimiter: str, cells: pd.DataFrame, ragged: dict[int, str]
+) -> bool:
     """Then the line end that was added has gone into the last cell."""
     last = ragged.get(len(cells) + len(ragged) - 1)
     final = (
         cells.iloc[-1, -1] if last is None else next(csv.reader([last], delimiter=delimiter))[-1]
     )
-    return "\n" in str(final) and not text.rstrip().endswith('"')
+    return "\n" in str(final) and not content.rstrip().endswith(b'"')
 
 
 def _padded(ragged: dict[int, str], separator: str, width: int, above: int) -> Iterator[list[str]]:
