@@ -207,3 +207,29 @@ def test_a_worker_may_die_in_the_middle(client):
     killer.join()
     assert killed.is_set()
     pd.testing.assert_frame_equal(found, bootstrap(), check_exact=True)
+
+
+def test_what_the_shared_design_cannot_settle_is_fitted_alone():
+    data = genes(3)
+    data["steep"] = data["gene0"] + 1e5 * np.sin(data["g"])
+    data.loc[0, ["w", "gene0", "steep"]] = [0, np.nan, np.nan]
+    for formula, names in (
+        ("~ x + (1 | g)", ["steep"]),
+        ("~ log(w) + (1 | g)", ["gene0", "steep"]),
+    ):
+        check_against_single_fits(ranef.fit_each(formula, data, outcomes=names), formula, data)
+    data = data.assign(
+        few=data["gene1"].where(data["g"] == 0), lost=data["gene1"].mask(data["f"] == "a")
+    )
+    notes = ranef.fit_each("~ 0 + x + (1 | g)", data, outcomes=["few"])["note"]
+    assert "at least two groups" in notes[0]
+    notes = ranef.fit_each("~ f + (1 | g)", data, outcomes=["gene1", "gene2", "lost"])["note"]
+    assert notes.iloc[-1] == "Its baselines are f = b, where most fits have f = a."
+
+
+def test_an_outcome_takes_its_levels():
+    data = genes(1).assign(state=lambda own: np.where(own["gene0"] > 1e4, "case", "control"))
+    options = {"family": "binomial", "levels": {"state": ["control", "case"]}}
+    check_against_single_fits(
+        ranef.fit_each("~ x", data, outcomes=["state"], **options), "~ x", data, **options
+    )

@@ -308,6 +308,7 @@ def test_an_order_outlasts_a_filter_and_a_baseline_is_no_order(page, tmp_path):
     press(page, "Run")
     expect(page.locator(".run")).to_contain_text("is unknown")
     press(page, "Order the levels of rating")
+    press(page, "Move none up")
     press(page, "Use this order")
     page.get_by_role("navigation", name="Steps").get_by_text("Data").click()
     page.get_by_text("Filter rows").click()

@@ -214,3 +214,23 @@ def test_warnings_about_the_data_are_shown_once(plain, sleep, tmp_path):
     result = CliRunner().invoke(app, ["fit", "data.csv", "Reaction ~ arm", "--report", "r.html"])
     for text in (result.stderr, words(tmp_path / "r.html")):
         assert text.count("count as two levels") == 1
+
+
+@pytest.mark.parametrize(
+    ("response", "family"), [("high", "binomial"), ("Surv(stop, event)", "cox")]
+)
+def test_case_weights_stand_for_repeated_rows(plain, response, family):
+    rows = MIXED.assign(
+        high=MIXED["y"] > 1, x=np.rint(MIXED["x"] ** 3 / 9), stop=np.ceil(MIXED["time"])
+    )
+    cells = rows.groupby(["high", "x", "f", "stop", "event"]).size().reset_index(name="n")
+    whole, folded = (
+        ranef.fit(f"{response} ~ x + f", data, family, weights=name)
+        for data, name in ((rows, None), (cells, "n"))
+    )
+    assert re.search("In the outcome: .*", plain(whole))[0] in plain(folded)
+    assert len(folded.plot("residuals").axes[1].collections[0].get_offsets()) == len(rows)
+    if family == "binomial":
+        assert folded.means("f")["estimate"].tolist() == approx(
+            whole.means("f")["estimate"].tolist()
+        )

@@ -126,16 +126,13 @@ def test_a_request_cannot_name_a_path(server, folder):
 
 def test_bad_and_oversized_fits_get_messages(server):
     client, analysis = server.client, example(server.client)
-    huge = SLEEP | {
-        "formula": "Reaction ~ (1 | Subject:Days) + (Days | Subject)",
-        "family": "gamma",
-        "bayes": True,
-        "draws": 10**7,
+    huge = {
+        "formula": "Reaction ~ poly(Days, 2) * factor(Subject) * factor(Reaction) * factor(Days)"
     }
     for choices, message in [
         (SLEEP | {"family": "poisson"}, "whole numbers"),
         ({"formula": "y ~ ("}, ""),
-        (huge | {"draws": 10**9}, "draws cannot be"),
+        (huge, "the limit is"),
         (SLEEP | {"draws": "x"}, "draws"),
     ]:
         answer = client.post(f"{analysis}/models", json=choices)

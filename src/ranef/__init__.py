@@ -52,36 +52,23 @@ __all__ = [
 ]
 
 # pandas, SciPy and numba take a second to import, so they wait for the first use.
-_HOMES = dict.fromkeys(
-    [
-        "compare",
-        "export",
-        "side_by_side",
-        "fit",
-        "fit_each",
-        "kaplan_meier",
-        "load",
-        "power",
-        "read",
-        "sample",
-    ],
-    "ranef.api",
-)
-_HOMES |= {
-    "using": "ranef.runtime.cluster",
-    "File": "ranef.table.files.file",
-    "Posterior": "ranef.results.posterior",
+_HOMES = {
     "CrossValidation": "ranef.inference.bayes.validation",
+    "File": "ranef.table.files.file",
+    "Fit": "ranef.results.fit",
+    "KaplanMeier": "ranef.results.kaplan_meier",
+    "Posterior": "ranef.results.posterior",
+    "using": "ranef.runtime.cluster",
 }
-_HOMES |= {"Fit": "ranef.results.fit", "KaplanMeier": "ranef.results.kaplan_meier"}
+"""The other names are verbs."""
 
 
 def __getattr__(name: str) -> Any:
     if name == "datasets":
         return import_module("ranef.datasets")
-    if name not in _HOMES:
+    if name not in __all__:
         raise AttributeError(f"module 'ranef' has no attribute {name!r}")
-    globals()[name] = getattr(import_module(_HOMES[name]), name)
+    globals()[name] = getattr(import_module(_HOMES.get(name, "ranef.api")), name)
     return globals()[name]
 
 

@@ -137,7 +137,7 @@ def fit_each(
         return (
             each.by_subset(recipe, table, columns, by)
             if by
-            else each.by_outcome(recipe, table, columns, outcomes)
+            else each.by_outcome(recipe, table, columns, outcomes, levels or {})
         )
 
 

@@ -79,7 +79,8 @@ class Kept(Strict):
     """The columns that a prediction reads."""
     ids: list[str]
     """Those of them that only name groups."""
-    groupings: list[str]
+    groupings: dict[str, list[str] | None]
+    """With their levels as the model spells them, if there are few."""
     question: Question | None = None
     """The latest."""
 

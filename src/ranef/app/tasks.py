@@ -15,7 +15,7 @@ import pandas as pd
 
 import ranef
 from ranef.api import fit, sample
-from ranef.app.columns import describe
+from ranef.app.columns import MOST_LEVELS, describe
 from ranef.app.records import Choices, Drawing, Kept, Question, Reading
 from ranef.errors import heard
 from ranef.formula.terms import read_formula, term_name
@@ -24,7 +24,7 @@ from ranef.report.script import keywords
 from ranef.runtime.progress import Progress
 
 Model = ranef.Fit | ranef.Posterior
-DPI = 150
+DPI, MOST_LISTED_ROWS = 150, 20_000
 
 
 def preview(path: Path, reading: Reading) -> dict[str, Any]:
@@ -82,8 +82,16 @@ def run(path: Path, choices: Choices, target: Path) -> dict[str, Any]:
             for name in inputs
             if name in formula.label_columns() and name not in formula.strata_columns()
         ],
-        "groupings": list(dict.fromkeys(term_name(own.group) for own in formula.group_terms)),
+        "groupings": {term_name(own.group): None for own in formula.group_terms}
+        | _few_levels(model),
     }
+
+
+def _few_levels(model: Model) -> dict[str, list[str]]:
+    if model.nobs > MOST_LISTED_ROWS:
+        return {}
+    found = model.group_effects().groupby("group")["level"].unique()
+    return {str(name): list(own) for name, own in found.items() if len(own) <= MOST_LEVELS}
 
 
 def report(saved: Path, kept: Kept, file_name: str, target: Path) -> None:

@@ -127,6 +127,7 @@ def table(
 ) -> None:
     """Print models side by side."""
     with reporting():
+        refuse_overwriting(export, *models)
         show(
             ranef.side_by_side(
                 *map(ranef.load, models), names=name, scale=cast("Any", scale), show=what

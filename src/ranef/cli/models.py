@@ -38,15 +38,16 @@ from ranef.cli.options import (
 from ranef.cli.output import as_csv, records, reporting, save_picture, write
 from ranef.errors import require_choice
 
+FitFamily = Annotated[str, Option(help=f"{FAMILIES} {LIFETIMES}, or cox.")]
+Method = Annotated[str | None, Option(help="REML (the default for linear models), ML or ANOVA.")]
+
 
 def fit(
     data: Data,
     formula: Formula,
-    family: Annotated[str, Option(help=f"{FAMILIES} {LIFETIMES}, or cox.")] = "gaussian",
+    family: FitFamily = "gaussian",
     link: Link = None,
-    method: Annotated[
-        str | None, Option(help="REML (the default for linear models), ML or ANOVA.")
-    ] = None,
+    method: Method = None,
     weights: Weights = None,
     quadrature: Annotated[
         str, Option(metavar="auto|N", help="Points of adaptive quadrature; 1 is Laplace.")
@@ -212,11 +213,9 @@ def fit_each(
     by: Annotated[
         str | None, Option(metavar="COLUMN", help="A fit for each of its levels.")
     ] = None,
-    family: Annotated[str, Option(help=f"{FAMILIES} {LIFETIMES}, or cox.")] = "gaussian",
+    family: FitFamily = "gaussian",
     link: Link = None,
-    method: Annotated[
-        str | None, Option(help="REML (the default for linear models), ML or ANOVA.")
-    ] = None,
+    method: Method = None,
     weights: Weights = None,
     dispersion: Dispersion = None,
     zero_inflation: ZeroInflation = None,
@@ -246,6 +245,8 @@ def fit_each(
         )
         print(json.dumps(records(table), indent=2) + "\n" if as_json else as_csv(table), end="")
         write(table, export)
+        if not table["term"].count():
+            raise ranef.RanefError("Every fit failed.")
 
 
 def kaplan_meier(

@@ -91,6 +91,7 @@ def compare(
 ) -> None:
     """Compare fits by likelihood, or posteriors by leave-one-out cross-validation."""
     with reporting():
+        refuse_overwriting(export, *models)
         show(
             ranef.compare(*map(ranef.load, models), bootstrap=bootstrap, seed=seed), as_json, export
         )
@@ -110,6 +111,7 @@ def means(
 ) -> None:
     """Print estimated marginal means."""
     with reporting():
+        refuse_overwriting(export, model)
         show(
             ranef.load(model).means(
                 factors, by, stated_values(at), scale=scale, level=level, df=df, interval=interval
@@ -143,6 +145,7 @@ def contrasts(
 ) -> None:
     """Compare the marginal means of a factor's levels."""
     with reporting():
+        refuse_overwriting(export, model)
         table = ranef.load(model).contrasts(
             factors,
             by,
@@ -173,6 +176,7 @@ def slopes(
 ) -> None:
     """Print a covariate's simple slopes."""
     with reporting():
+        refuse_overwriting(export, model)
         show(
             ranef.load(model).slopes(
                 covariate, by, stated_values(at), level=level, df=df, interval=interval
@@ -194,6 +198,7 @@ def hypothesis(
 ) -> None:
     """Test linear hypotheses, or give their posterior probabilities."""
     with reporting():
+        refuse_overwriting(export, model)
         if isinstance(loaded := ranef.load(model), ranef.Fit):
             require_choice("For a fit, --interval", interval, [None, "wald"])
             show(loaded.hypothesis(statements, joint, level=level, df=df), as_json, export)
@@ -212,6 +217,7 @@ def group_tests(
 ) -> None:
     """Test each group term of a fit."""
     with reporting():
+        refuse_overwriting(export, model)
         show(_fit(model).group_tests(bootstrap, seed), as_json, export)
 
 
@@ -225,6 +231,7 @@ def icc(
 ) -> None:
     """Print each grouping's share of the variance, with an interval."""
     with reporting():
+        refuse_overwriting(export, model)
         if isinstance(loaded := ranef.load(model), ranef.Fit):
             show(loaded.icc_by_level(level, resamples=resamples, seed=seed), as_json, export)
         else:
@@ -236,6 +243,7 @@ def check(model: Saved, as_json: Json = False, export: Export = None) -> None:
     from ranef.report.document import Document, Section
 
     with reporting():
+        refuse_overwriting(export, model)
         table = ranef.load(model).check()
         rows = table[["check", "ok", "advice"]].itertuples(index=False)
         if as_json:
@@ -275,6 +283,7 @@ def power(
 ) -> None:
     """Estimate power by simulating studies from a fit."""
     with reporting():
+        refuse_overwriting(export, model)
         sizes = numbers("--groups", groups), numbers("--effects", effects)
         table = ranef.power(
             _fit(model),

@@ -9,7 +9,7 @@ import numpy as np
 from ranef.design.design import Design, Rows
 from ranef.design.frame import Frame
 from ranef.design.groups import cross
-from ranef.runtime.arrays import Codes, Integers
+from ranef.runtime.arrays import Codes, Floats, Integers
 from ranef.table.columns import Column, as_factor, as_numbers, take
 from ranef.table.factor import examples
 
@@ -21,10 +21,11 @@ class Scenario:
     length: int
 
     @classmethod
-    def typical(cls, design: Design, cells: Codes | None = None) -> Self:
+    def typical(cls, design: Design, weights: Floats | None, cells: Codes | None = None) -> Self:
         """A row for each cell of fitted rows, or one for all: means, and the commonest levels."""
         cells = np.zeros(design.rows.length, np.int32) if cells is None else cells
-        formula, sizes = design.formula, np.bincount(cells)
+        formula, sizes = design.formula, np.bincount(cells, weights)
+
         names = [*formula.predictor_columns(True, True, design.sides), *formula.strata_columns()]
         nodes = [
             *design.encoder.factors,
@@ -35,9 +36,12 @@ class Scenario:
         for name in names + (formula.residual.columns() if formula.residual else []):
             column = design.rows.frame.columns[name]
             if name in labelling or design.is_factor(name):
-                columns[name] = take(column, _commonest(cells, as_factor(column).codes))
+                columns[name] = take(column, _commonest(cells, as_factor(column).codes, weights))
             else:
-                columns[name] = np.bincount(cells, as_numbers(column)) / sizes
+                columns[name] = (
+                    np.bincount(cells, as_numbers(column) * (1 if weights is None else weights))
+                    / sizes
+                )
         return cls(design, columns, sizes.size)
 
     def take(self, rows: Integers) -> Self:
@@ -67,9 +71,9 @@ def _length(column: Column) -> int:
     return column.size if isinstance(column, np.ndarray) else column.codes.size
 
 
-def _commonest(cells: Codes, codes: Codes) -> Integers:
+def _commonest(cells: Codes, codes: Codes, weights: Floats | None) -> Integers:
     """For each cell, a row with its commonest code."""
     pairs = cross(cells, codes)
-    order = np.lexsort(np.array([-pairs.second, np.bincount(pairs.cells), pairs.first]))
+    order = np.lexsort(np.array([-pairs.second, np.bincount(pairs.cells, weights), pairs.first]))
     lasts = np.flatnonzero(np.diff(pairs.first[order], append=-1))
     return examples(pairs.cells)[order[lasts]]

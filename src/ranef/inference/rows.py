@@ -91,10 +91,11 @@ def _warn_of_strangers(design: Design, rows: Rows) -> None:
             continue
         for node, fitted in zip(grouping.levels.variables, grouping.levels.parts, strict=True):
             new = evaluator.factor(node).without_unused()
-            known = {loosely(label) for label in fitted.labels}
+            known = {loosely(label).lstrip("0") for label in fitted.labels}
             unseen = (new.labels[i] for i in np.flatnonzero(new.positions_in(fitted) < 0))
-            if close := [label for label in unseen if loosely(label) in known]:
+            if close := [label for label in unseen if loosely(label).lstrip("0") in known]:
                 warn(
                     f"{listing(close)} in {str(node)!r} counts as a new group, though it differs "
-                    "from a fitted one only in case or spaces. Spell them alike if they are one.",
+                    "from a fitted one only in case, spaces or leading zeros. Spell them alike "
+                    "if they are one.",
                 )

@@ -21,7 +21,7 @@ from ranef.inference.simulate import draws
 from ranef.inference.survival import diagnostics
 from ranef.likelihood.estimate import Fitted
 from ranef.posterior.draws import PRIOR, Sampled
-from ranef.runtime.arrays import Floats
+from ranef.runtime.arrays import Floats, Integers
 
 DRAWS = 20_000
 """For a fit."""
@@ -126,8 +126,9 @@ class Subject:
         if self.family.free_baseline:
             censored = self.response.lifetimes.censored
             reached = ~censored - diagnostics.residuals(result, "martingale", random)
-            hazards = reached + censored * random.exponential(size=censored.size)
-            return given.eta, -special.ndtri_exp(-hazards.clip(1e-15))
+            copies = self.copies
+            hazards = reached[copies] + censored[copies] * random.exponential(size=copies.size)
+            return given.eta[copies], -special.ndtri_exp(-hazards.clip(1e-15))
         if own := result.estimate.correlation:
             return given.eta, own.whiten((normal_scores(result, given, random) * own.sds())[None])[
                 0
@@ -143,19 +144,29 @@ class Subject:
     @cached_property
     def counted(self) -> "Subject":
         """With each row as many times as its case weight, or about in proportion to it."""
-        if (weights := self.response.weights) is None or self.family.free_baseline:
+        if self.response.weights is None or self.family.free_baseline:  # its baseline needs weights
             return self
-        whole = not np.any(weights % 1) and weights.sum() <= MOST_COPIES
-        each = np.clip(MOST_COPIES / weights.size, 1, 10) / weights.mean()
-        rows = np.arange(weights.size).repeat(
-            np.rint(weights * (1 if whole else each)).clip(1).astype(int)
-        )
+        rows = self.copies
         design = replace(self.design, rows=self.design.rows.take(rows))
         response = self.response.take(rows)._replace(weights=None)
         if isinstance(self.result, Fitted):
             return replace(self, result=self.result._replace(design=design, response=response))
         model = self.result.specification._replace(design=design, response=response)
         return replace(self, result=replace(self.result, specification=model))
+
+    @property
+    def countable(self) -> bool:
+        """Whether `counted` has exactly the rows that the case weights stand for."""
+        weights = self.response.weights
+        return weights is None or bool(not np.any(weights % 1) and weights.sum() <= MOST_COPIES)
+
+    @property
+    def copies(self) -> Integers:
+        """The fitted row behind each of those of `counted`, and of a Cox model's residuals."""
+        if (weights := self.response.weights) is None:
+            return np.arange(self.design.rows.length)
+        each = 1 if self.countable else np.clip(MOST_COPIES / weights.size, 1, 10) / weights.mean()
+        return np.arange(weights.size).repeat(np.rint(weights * each).clip(1).astype(int))
 
     def simulate(self, count: int, conditional: bool) -> Floats:
         """On the mean's scale, for the rows used."""

@@ -49,7 +49,7 @@ def curves(
         others = view.series(_arm(view, number, [axis.name, *at]), at)
     shown, _, choice = view.levels(number, levels, MOST_LINES)
     lines = Lines.of(view, number, shown, axis, others)
-    typical = view.held(Scenario.typical(view.design), at, others.name)
+    typical = view.held(view.typical(), at, others.name)
     scenario, traits = comparable(view, number, lines, typical, at, axis.name, others.name)
     values = view.line(view.subject.given(scenario.rows(lines.within)))
 

@@ -34,7 +34,7 @@ def densities(
     show = ("mean" if family.name == "binomial" else "observation") if show is None else show
     require_choice("show", show, ["mean"] + ["observation"] * (family.name != "binomial"))
     shown, labels, choice = view.levels(number, levels, RIDGES if levels is None else MOST_RIDGES)
-    typical = view.held(Scenario.typical(view.design), at)
+    typical = view.held(view.typical(), at)
     traits = [name for name in view.traits(number) if name in typical.columns and name not in at]
     draws = _draws(view, typical, traits, number, shown, show == "observation")
     if choice:

@@ -35,7 +35,7 @@ class Lines(NamedTuple):
         places[shown] = np.arange(shown.size)
         kept = np.flatnonzero((places[pairs.first] >= 0) & (pairs.second > 0))
         codes = pairs.second[kept] - 1
-        scenario = Scenario.typical(view.design, pairs.cells).take(kept)
+        scenario = view.typical(pairs.cells).take(kept)
         return cls(
             along(scenario, x, by, codes),
             places[pairs.first[kept]],

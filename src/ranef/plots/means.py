@@ -87,7 +87,10 @@ def _heading(view: View, x: Scale, by: str | None) -> str:
     names = " and ".join(view.name(own) for own in (x.name, by) if own)
     if view.subject.family.free_baseline:
         value = x.labels[0] if x.labels else view.design.spelled(x.name, x.places[_reference(x)], 4)
-        return f"Hazard ratios by {names}, against {view.name(x.name)} = {value}"
+        return (
+            f"Hazard ratios by {names}, against {view.name(x.name)} = {value}"
+            + f" at the same {view.name(by)}" * bool(by)
+        )
     return f"Marginal {'time scales' if view.subject.response.times else 'means'} by {names}"
 
 

@@ -33,7 +33,7 @@ def pooling(
     view: View, group: str | None = None, x: str | None = None, levels: Any = None
 ) -> Picture:
     view.require_distribution("effects")
-    number, typical = view.grouping(group), Scenario.typical(view.design)
+    number, typical = view.grouping(group), view.typical()
     axis, none = scales(view, number, x, None, {})
     shown, labels, choice = view.levels(number, levels, MOST_LINES)
     lines = Lines.of(view, number, shown, axis, none)

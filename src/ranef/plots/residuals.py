@@ -35,6 +35,8 @@ def residuals(view: View, x: str | None = None) -> Picture:
         "Darker cells hold more rows." * (values.size > MOST_POINTS),
     )
     panels = picture.panels(len(scales), 2, sharey=True)
+    if subject.family.free_baseline:
+        scales[1:] = [own._replace(observed=own.observed[subject.copies]) for own in scales[1:]]
     for axes, scale in zip(panels, scales, strict=True):
         _cloud(axes, scale, values)
         _local_means(axes, scale, values, view.level)

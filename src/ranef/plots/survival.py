@@ -193,7 +193,7 @@ def survival(
 def cases(view: View, by: str | None, at: Mapping[str, Any]) -> tuple[Scale, list[str], Scenario]:
     """The series to compare, their labels, and a row for each."""
     others = view.series(_first_predictor(view, at) if by is None else by, at)
-    typical = view.held(Scenario.typical(view.design), at, others.name)
+    typical = view.held(view.typical(), at, others.name)
     if not (others.name and others.labels):
         return others, ["all"], typical
     return (

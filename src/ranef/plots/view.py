@@ -214,6 +214,9 @@ class View:
             )
         return scale
 
+    def typical(self, cells: Codes | None = None) -> Scenario:
+        return Scenario.typical(self.design, self.subject.response.weights, cells)
+
     def held(self, scenario: Scenario, at: Mapping[str, Any], *varied: str) -> Scenario:
         """With the values that the user gave to the columns that are not varied."""
         stated = {

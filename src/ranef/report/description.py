@@ -9,6 +9,7 @@ from ranef.errors import counted
 from ranef.families.family import Observed, Times
 from ranef.formula.terms import term_name
 from ranef.likelihood.estimate import Fitted
+from ranef.runtime.arrays import Floats, Mask
 from ranef.table.dates import date_text
 
 
@@ -53,7 +54,7 @@ def response_lines(model: Observed) -> Iterator[str]:
     values, weights, sizes, _, labels, categories, times = model.response
     each = np.ones(values.size) if weights is None else weights
     if times is not None:
-        yield event_line(times)
+        yield event_line(times, weights)
     elif categories.size:
         counts = np.bincount(categories.searchsorted(values), each)
         yield " < ".join(f"{label} ({n:,.10g})" for label, n in zip(labels, counts, strict=True))
@@ -65,17 +66,20 @@ def response_lines(model: Observed) -> Iterator[str]:
         yield f"{each * values @ sizes:,.0f} successes in {each @ sizes:,.0f} trials"
 
 
-def event_line(times: Times) -> str:
+def event_line(times: Times, weights: Floats | None = None) -> str:
+    def total(rows: Mask) -> int:
+        return int(rows.sum() if weights is None else np.rint(weights @ rows))
+
     exact, right = times.exact, times.censored
     left = (times.lower == 0) & ~(exact | right)
     counts = {"censored": right, "left-censored": left, "in an interval": ~(exact | right | left)}
     noun = "event"
     if not (exact | right).all():
         noun, counts = "exact time", {"right-censored": counts.pop("censored")} | counts
-    parts = [counted(int(exact.sum()), noun) + f" ({times.meaning})" * bool(times.meaning)]
-    parts += [f"{rows.sum():,} {name}" for name, rows in counts.items() if rows.any()]
+    parts = [counted(total(exact), noun) + f" ({times.meaning})" * bool(times.meaning)]
+    parts += [f"{total(rows):,} {name}" for name, rows in counts.items() if rows.any()]
     if times.entry is not None:
-        parts.append(f"{np.count_nonzero(times.entry):,} entering late")
+        parts.append(f"{total(times.entry > 0):,} entering late")
     return ", ".join(parts)
 
 

@@ -1,5 +1,6 @@
 """Many fits in one table: an outcome each, or a subset each. One that fails spoils no other."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
@@ -14,16 +15,18 @@ from ranef.design.checks import check_design
 from ranef.design.design import Design, build_design, complete_frame
 from ranef.errors import DataError, RanefError, heard, listing, warn
 from ranef.families.family import Family
+from ranef.families.lifetime import Lifetime
 from ranef.formula.syntax import Name, Place
 from ranef.formula.terms import Formula
 from ranef.inference.coefficients import COLUMNS, coefficient_table, wald_columns
 from ranef.likelihood.fitting import fit_model
 from ranef.likelihood.linear.outcomes import SharedDesign
+from ranef.report.description import baselines
 from ranef.report.notes import cautions
 from ranef.runtime.arrays import Floats, Integers
 from ranef.runtime.cluster import in_pieces
 from ranef.runtime.memory import require_memory
-from ranef.table.columns import Column, gaps, sorted_levels, take
+from ranef.table.columns import Column, gaps, sorted_levels, take, with_dates, with_levels
 from ranef.table.table import Table
 
 BATCH_NUMBERS, QUICK_BATCH, SLOW_BATCH = 2**20, 500, 10
@@ -40,6 +43,7 @@ class Some:
     rows: Integers
     singular: Any
     note: str = ""
+    baselines: str = ""
 
     def __len__(self) -> int:
         return self.places.size
@@ -75,7 +79,15 @@ class Recipe(NamedTuple):
             " ".join([*said, *cautions(fitted, boundaries=False)]),
         )
         rows, singular = np.array([design.rows.length]), fitted.estimate.degenerate.any()
-        return Some(np.array([place]), table["term"].tolist(), numbers, rows, singular, note)
+        return Some(
+            np.array([place]),
+            table["term"].tolist(),
+            numbers,
+            rows,
+            singular,
+            note,
+            ", ".join(baselines(design)),
+        )
 
 
 def _failure(place: int, reason: str) -> Some:
@@ -112,32 +124,50 @@ def by_subset(recipe: Recipe, table: Table, columns: Mapping[str, Column], by: s
 
 
 def by_outcome(
-    recipe: Recipe, table: Table, columns: Mapping[str, Column], outcomes: Any
+    recipe: Recipe,
+    table: Table,
+    columns: Mapping[str, Column],
+    outcomes: Any,
+    levels: Mapping[str, Sequence[object]],
 ) -> pd.DataFrame:
     """The recipe's response is a stand-in."""
     names = _names(table, outcomes, columns)
     require_memory(
         3.0 * len(names) * table.length, f"{len(names):,} outcomes", "Fit fewer at a time."
     )
-    frame = complete_frame(recipe.formula, columns, table.length, recipe.weights)
-    check_design(design := build_design(recipe.formula, frame, recipe.weights))
-    fitter, values = _Outcomes(recipe, columns, design), table.numbers(names)
+    if recipe.family.free_baseline or isinstance(recipe.family, Lifetime):
+        raise RanefError(
+            "A survival model's response has several columns, so it goes with by, not outcomes."
+        )
+    frame, refusal = complete_frame(recipe.formula, columns, table.length, recipe.weights), None
+    try:
+        check_design(design := build_design(recipe.formula, frame, recipe.weights))
+        fitter = _Outcomes(recipe, columns, table.length, design)
+    except DataError as error:  # the rows at fault may be ones where outcomes are missing
+        fitter, refusal = _Outcomes(recipe, columns, table.length, None), error
+    values = table.numbers(names) if levels.keys().isdisjoint(names) else None
     size = (
         SLOW_BATCH
         if fitter.shared is None
         else min(QUICK_BATCH, max(BATCH_NUMBERS // table.length, 1))
     )
-    every = [_read(table, name) for name in names] if values is None else values
+    every = [_read(table, name, levels) for name in names] if values is None else values
     pieces = [
         (first, names[first : first + size], every[first : first + size])
         for first in range(0, len(names), size)
     ]
-    return _table("outcome", pd.Index(names), in_pieces("Fitting", fitter, pieces, len(names)))
+    found = in_pieces("Fitting", fitter, pieces, len(names))
+    if refusal and all(own.terms[0] is None for own in found):
+        raise refusal
+    return _table("outcome", pd.Index(names), found)
 
 
-def _read(table: Table, name: str) -> Column | str:
+def _read(table: Table, name: str, levels: Mapping[str, Sequence[object]]) -> Column | str:
     try:
-        return table.column(name)
+        column = table.column(name)
+        return (
+            with_levels(name, column, levels[name]) if name in levels else with_dates(name, column)
+        )
     except RanefError as error:
         return str(error)
 
@@ -168,13 +198,15 @@ def _names(table: Table, outcomes: Any, inputs: Mapping[str, Column]) -> list[st
 class _Outcomes:
     recipe: Recipe
     columns: Mapping[str, Column]
-    design: Design
+    length: int
+    design: Design | None
 
     @cached_property
     def shared(self) -> SharedDesign | None:
         recipe, design = self.recipe, self.design
         if (
-            not recipe.family.linear
+            design is None
+            or not recipe.family.linear
             or design.formula.options
             or recipe.method == "ANOVA"
             or design.formula.strata
@@ -186,14 +218,14 @@ class _Outcomes:
     def __call__(self, piece: tuple[int, Sequence[str], Any]) -> Iterator[Some]:
         first, names, outcomes = piece
         done = np.zeros(len(names), bool)
-        if self.shared is not None:
-            yield (quick := self._quickly(self.shared, first, outcomes))
+        if self.design is not None and self.shared is not None:
+            yield (quick := self._quickly(self.design, self.shared, first, outcomes))
             done[quick.places - first] = True
         for place, name in compress(enumerate(names), ~done):
             yield self._slowly(first + place, name, outcomes[place])
 
-    def _quickly(self, shared: SharedDesign, first: int, outcomes: Any) -> Some:
-        used, encoder = self.design.rows.frame.used, self.design.encoder
+    def _quickly(self, design: Design, shared: SharedDesign, first: int, outcomes: Any) -> Some:
+        used, encoder = design.rows.frame.used, design.encoder
         nothing = np.full(used.size, np.nan)
         values = np.array(
             [own if isinstance(own, np.ndarray) else nothing for own in outcomes], float
@@ -210,24 +242,39 @@ class _Outcomes:
         shape = len(numbers), good.size, beta.shape[1]
         return Some(
             first + good,
-            self.design.fixed.names,
+            design.fixed.names,
             numbers.reshape(shape),
             rows[good],
             singular[good],
+            "",
+            ", ".join(baselines(design)),
         )
 
     def _slowly(self, place: int, name: str, outcome: Column | str) -> Some:
         if isinstance(outcome, str):
             return _failure(place, outcome)
         formula = replace(self.recipe.formula, response=Name(Place(name, 0, len(name)), name))
-        rows, design = self.design.rows, None
-        if not gaps(own := take(outcome, rows.frame.used)).any():
-            frame = replace(rows.frame, columns={name: own, **rows.frame.columns})
-            design = replace(self.design, formula=formula, rows=replace(rows, frame=frame))
-        columns = {name: outcome, **self.columns}
-        return self.recipe._replace(formula=formula).one(
-            place, columns, rows.frame.used.size, design
-        )
+        columns, design = {name: outcome, **self.columns}, None
+        if self.design is not None and getattr(outcome, "kind", "") != "date":
+            rows = self.design.rows
+            if not gaps(own := take(outcome, rows.frame.used)).any():
+                frame = replace(rows.frame, columns={name: own, **rows.frame.columns})
+                design = replace(self.design, formula=formula, rows=replace(rows, frame=frame))
+        return self.recipe._replace(formula=formula).one(place, columns, self.length, design)
+
+
+def _noting_baselines(found: list[Some]) -> list[Some]:
+    """Without its baseline's rows, a factor's terms keep their names but are other contrasts."""
+    tally = Counter[str]()
+    for own in found:
+        tally[own.baselines] += len(own) * (own.terms[0] is not None)
+    ((usual, _),) = tally.most_common(1)
+
+    def noted(own: Some) -> Some:
+        remark = f"Its baselines are {own.baselines}, where most fits have {usual}."
+        return replace(own, note=f"{remark} {own.note}".strip())
+
+    return [own if own.baselines == usual or own.terms[0] is None else noted(own) for own in found]
 
 
 def _table(key: str, labels: "pd.Index[Any]", found: list[Some]) -> pd.DataFrame:
@@ -239,6 +286,7 @@ def _table(key: str, labels: "pd.Index[Any]", found: list[Some]) -> pd.DataFrame
         ]
         return np.concatenate(parts)[order]
 
+    found = _noting_baselines([own for own in found if len(own)])
     order: Any = slice(None)
     order = np.argsort(each(own.places for own in found), kind="stable")
     terms = np.concatenate([np.tile(np.array(own.terms, object), len(own)) for own in found])[order]
@@ -247,7 +295,9 @@ def _table(key: str, labels: "pd.Index[Any]", found: list[Some]) -> pd.DataFrame
         {"term": pd.array(terms, "str"), **dict(zip(COLUMNS[1:], numbers, strict=True))}
     )
     table = table.assign(
-        q_value=table.groupby("term")["p_value"].transform(false_discovery_rates)
+        q_value=table.groupby(["term", each(np.array(own.baselines, object) for own in found)])[
+            "p_value"
+        ].transform(false_discovery_rates)
         if table["term"].count()
         else np.nan,
         nobs=each(own.rows for own in found),

@@ -212,7 +212,10 @@ class Fit(SurvivalAnswers):
     def check(self) -> pd.DataFrame:
         """Checks of the assumptions: each has a statistic, whether it is `ok`, and advice."""
         tested = self._family.free_baseline and len(self.coefficients())
-        return check_table(from_fit(self._fitted), self.proportional_hazards() if tested else None)
+        subject = self._subject
+        rows = subject.counted.result if subject.countable else self._fitted
+        assert isinstance(rows, Fitted)
+        return check_table(from_fit(rows), self.proportional_hazards() if tested else None)
 
     def explain(self) -> Document:
         """The worked steps of a linear model, with its numbers. Print it to read it."""

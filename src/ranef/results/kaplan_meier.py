@@ -166,7 +166,7 @@ class KaplanMeier:
         heading = [
             " ".join(design.formula.text.split()),
             *data_lines(design),
-            event_line(self._times),
+            event_line(self._times, design.rows.weights),
         ]
         sections = [Section("Kaplan-Meier curves", lines=heading), Section("Medians", grid, lines)]
         return Document(sections + [Section("Notes", lines=self.notes)] * bool(self.notes))

@@ -24,9 +24,11 @@ def using(client: Any) -> Iterator[None]:
 
     client: a `distributed.Client`, whose workers have this version of ranef; or None for here.
     """
-    if client is not None and not hasattr(client, "scheduler_info"):
+    if client is not None and not (
+        hasattr(client, "submit") and getattr(client, "status", "") == "running"
+    ):
         raise RanefError(
-            "using takes a Dask client, as in `with ranef.using(distributed.Client()):`."
+            "using takes an open Dask client, as in `with ranef.using(distributed.Client()):`."
         )
     token = _CLIENT.set(client)
     try:

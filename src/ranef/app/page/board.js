@@ -78,7 +78,7 @@ export function board(analysis, state, changed) {
     const own = state.slots[name];
     const place = (column) => {
       state.slots[name] = column.term;
-      if (name !== "outcome") delete state.slots[name === "event" ? "trials" : "event"];
+      if (["event", "trials"].includes(name)) delete state.slots[name === "event" ? "trials" : "event"];
     };
     return slot(label, hint, name, place, own ? [chip(shown([own]), edit(() => delete state.slots[name]))] : []);
   }
@@ -90,9 +90,10 @@ export function board(analysis, state, changed) {
     if (!column) return null;
     const usual = marksEvents(column) ? column.levels.at(-1) : null;
     const levels = column.levels.map((level) => [level === usual && event !== eventTerm(column, level) ? column.term : eventTerm(column, level), level]);
-    const options = usual ? levels : [[column.term, "Choose…"], ...levels];
+    const open = !levels.some(([term]) => term === event);
+    const options = open ? [[event, "Choose…"], ...levels] : levels;
     const choice = select(options, state.slots.event, edit((term) => (state.slots.event = term)), { key: "event value" });
-    return h(event === column.term && !usual ? "label.inline.caution" : "label.inline", {}, `The event happened where ${column.name} is`, choice);
+    return h(open ? "label.inline.caution" : "label.inline", {}, `The event happened where ${column.name} is`, choice);
   }
 
   function fixedChip(term) {
@@ -135,7 +136,7 @@ export function board(analysis, state, changed) {
     const none = intercept ? [] : [chip("no intercept", edit(() => (state.slots.intercept = true)))];
     return [
       h(".trio", {}, single("Outcome", "What to explain", "outcome"), single("Event", "If it is a time", "event"), single("Out of", "If it counts successes", "trials")),
-      event && eventValue(),
+      event && [eventValue(), single("Entry", "If follow-up starts late: the time when it does", "entry")],
       slot("Fixed effects", "Predictors. Drop one on another for their interaction", "fixed", (column) => addTerm(state.slots, [column.term]), [...none, ...terms.map(fixedChip), ...others]),
       slot("Grouping factors", "Subjects, schools or sites. Several are crossed", "group", (column) => newGroup([column.term]), []),
       groups.map(groupCard),

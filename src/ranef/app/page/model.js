@@ -40,13 +40,10 @@ async function builder(analysis) {
     });
   await parse();
 
-  let curved = null;
   const settle = () => {
     runError.textContent = "";
     analysis.save();
     options.update();
-    const { outcome, event } = state.slots;
-    if (curved !== (curved = `${outcome} ${event}`) || !curves.querySelector("figure")) curves.refresh();
   };
   const { list, slots } = board(analysis, state, (done) => {
     if (!done) {
@@ -88,6 +85,10 @@ async function builder(analysis) {
   const go = button("Run", () => runError.watch(run, go), { className: "primary large" });
   const options = settings(analysis, state);
   const curves = live("div", () => state.slots.event && kaplanMeier(analysis, state));
+  // Curves stay until something that they show has changed.
+  const shown = () => JSON.stringify([state.slots.entry, state.slots.outcome, state.slots.event, draft.weights]);
+  let drawn = shown();
+  state.onsettings = () => (drawn !== (drawn = shown()) || !curves.querySelector("figure")) && curves.refresh();
   const footer = h(".card.run", {}, h(".inline", {}, field("Formula", text), go), formulaError, runError);
   return h(".builder", {}, list, h(".stack", {}, h(".card", {}, slots), options, curves, footer));
 }

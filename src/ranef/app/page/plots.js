@@ -29,7 +29,7 @@ export function traits({ choices, groupings, inputs, ids }) {
     ids,
     names: predictors,
     predictors: predictors.length > 0,
-    groups: groupings.length > 0,
+    groups: Object.keys(groupings).length > 0,
     times: LIFETIMES.includes(choices.family),
     distribution: choices.family !== "cox",
     bayes: choices.bayes,
@@ -68,7 +68,7 @@ export function plotView(_, model, path) {
   };
   const controls = live(".fields", () => {
     const offers = (name) => KINDS[wanted.kind][1].includes(name);
-    const [groupings, automatic] = [model.groupings, ["", "Automatic"]];
+    const [groupings, automatic] = [Object.keys(model.groupings), ["", "Automatic"]];
     return [
       choose("Plot", "kind", kinds.map(([kind, [label]]) => [kind, label])),
       offers("group") && groupings.length > 1 && choose("Grouping", "group", groupings),

@@ -60,7 +60,7 @@ function questionForm({ columns }, model, path) {
     }),
   ]);
   const lists = model.inputs.map((name, at) => {
-    const levels = [...(has.ids.includes(name) ? [NEW] : []), ...(columnOf(name)?.levels ?? [])];
+    const levels = has.ids.includes(name) ? [NEW, ...(knownLevels(model, name) ?? [])] : (columnOf(name)?.levels ?? []);
     return h("datalist", { id: `levels-${at}` }, levels.map((value) => h("option", { value })));
   });
   const choose = (label, name, options) =>
@@ -83,7 +83,7 @@ function questionForm({ columns }, model, path) {
     model.question = question;
     const what = wanted.kind === "observation" ? "for one new observation" : "for the estimate, not for single observations";
     const note = h("p.hint", {}, `The limits are ${what}.`);
-    fill(result, cautions([...warnings, ...strangers(columnOf, has, question)]), grid(value), note);
+    fill(result, cautions([...warnings, ...strangers(model, question)]), grid(value), note);
   };
   const add = () => {
     rows.push([...rows.at(-1)]);
@@ -112,11 +112,15 @@ function questionOf(columnOf, has, wanted, columns) {
   };
 }
 
+function knownLevels({ groupings }, name) {
+  return Object.hasOwn(groupings, name) ? groupings[name] : null;
+}
+
 // A slip in a group's name would otherwise pass for a new group.
-function strangers(columnOf, { ids }, question) {
-  return ids.flatMap((name) => {
-    const known = columnOf(name)?.levels;
-    const unseen = [...new Set(question.new[name] ?? [])].filter((own) => known && own !== NEW && !known.some((level) => level === own || Number(level) === Number(own)));
+function strangers(model, question) {
+  return model.ids.flatMap((name) => {
+    const known = knownLevels(model, name);
+    const unseen = [...new Set(question.new[name] ?? [])].filter((own) => known && own !== NEW && !known.some((level) => own === level || own === `${level}.0`));
     return unseen.length ? [`The data have no ${name} called ${unseen.join(" or ")}, so that counts as a new group.`] : [];
   });
 }

@@ -38,6 +38,9 @@ function modelCard(analysis, model, current) {
       fill(document.querySelector(".pills [aria-current]"), (model.name = target.value));
     });
   const revise = async () => {
+    const data = ({ reading, levels }) => JSON.stringify([reading, Object.entries(levels).sort()]);
+    const warning = h("p", {}, `The sheet, types, baselines and filters under Data go back to those of ${model.name}.`);
+    if (data(analysis.draft) !== data(model.choices) && !(await ask("Replace your data choices?", warning, "Replace"))) return;
     analysis.draft = structuredClone(model.choices);
     await analysis.save();
     location.hash = analysis.link("model");

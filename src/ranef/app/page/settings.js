@@ -74,7 +74,7 @@ export function settings(analysis, state) {
     const pick = choose("family", (value) => (value === suggested ? null : value));
     const way = (label, bayes) => button(label, () => choose("bayes", Boolean)(bayes), { "aria-pressed": String(draft.bayes === bayes) });
     const column = analysis.columnOf(state.slots.outcome);
-    const levels = family === "ordinal" && column?.type === "category" && analysis.levels(column);
+    const levels = family === "ordinal" && column?.type === "category" && (draft.ordered.includes(column.name) ? analysis.levels(column) : column.levels);
     const ordered = levels && (column.ordered || draft.ordered.includes(column.name));
     return [
       h(
@@ -111,6 +111,7 @@ export function settings(analysis, state) {
     main.refresh();
     more.refresh();
     priors.update();
+    state.onsettings?.();
     const wanted = { family: familyOf(analysis, state).family, bayes: draft.bayes };
     if (warmed !== (warmed = JSON.stringify(wanted))) call("POST", "warm", wanted).catch(() => {});
   };

@@ -66,6 +66,7 @@ export function refusal(slots, slot, column, part) {
       [slots.terms.some((own) => own.includes(term)), "is a fixed effect. Remove it there first"],
     ],
     event: [[distinct > 8 || type === "date", `has ${distinct} different values. An event column says whether each time ended in the event`]],
+    entry: [[type !== "number", "does not hold numbers, so it cannot be a time"]],
     trials: [[type !== "number" || !column.whole || column.low < 0, "does not hold counts, so it cannot be the number of trials"]],
     fixed: [
       [labels && distinct > MOST_FIXED_LEVELS, `has ${distinct} levels. Make it a grouping factor instead`],

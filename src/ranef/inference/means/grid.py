@@ -16,6 +16,7 @@ from ranef.design.columns import CodedTerm, Columns
 from ranef.design.design import Design
 from ranef.design.frame import Frame
 from ranef.errors import RanefError, listing, nearest
+from ranef.families.family import Observed
 from ranef.formula.syntax import Node
 from ranef.runtime.arrays import Floats, Integers
 from ranef.runtime.memory import require_memory
@@ -46,12 +47,13 @@ class Grid:
 
     def __init__(
         self,
-        design: Design,
+        model: Observed,
         shown: Sequence[str],
         at: Mapping[str, Any] | None,
         sides: Sequence[str],
     ) -> None:
-        self._design, formula = design, design.formula
+        design, formula = model.design, model.design.formula
+        self._design, self._counts = design, model.response.weights
         self._parts = {"mean": design.fixed} | {name: design.sides[name] for name in sides}
         self._nodes = [*formula.variables(False, sides), *formula.offsets]
         self._known = list(dict.fromkeys(name for node in self._nodes for name in node.columns()))
@@ -183,7 +185,11 @@ class Grid:
                 )
         if stated is not None:
             return _covariate(self._design, name, _listed(name, stated))
-        return _at(self._design, name, np.array(wanted or [self._numbers(name).mean()]))
+        return _at(
+            self._design,
+            name,
+            np.array(wanted or [np.average(self._numbers(name), weights=self._counts)]),
+        )
 
 
 def stated_axis(design: Design, name: str, stated: Any) -> Axis:

@@ -33,7 +33,7 @@ def mean_table(source: Source, factor: Names, by: Names, at: Any, scale: str) ->
             "A Cox model has no means, since its baseline is unspecified. Use contrasts."
         )
     sides = [name for name in design.sides if name == "zero_inflation" and scale == "response"]
-    labels, matrices, offset = Grid(design, _names(factor) + _names(by), at, sides).cells()
+    labels, matrices, offset = Grid(source.model, _names(factor) + _names(by), at, sides).cells()
     if not (sides or family.ordered):
         link = PLAIN if scale == "link" else family.link
         return _frame(
@@ -58,7 +58,7 @@ def mean_table(source: Source, factor: Names, by: Names, at: Any, scale: str) ->
 
 
 def slope_table(source: Source, covariate: str, by: Names, at: Any) -> pd.DataFrame:
-    labels, matrices, offset = Grid(source.model.design, _names(by), at, ()).slopes(covariate)
+    labels, matrices, offset = Grid(source.model, _names(by), at, ()).slopes(covariate)
     return _frame(labels, source.linear(matrices["mean"], offset).summary(PLAIN, Together(), True))
 
 
@@ -78,7 +78,7 @@ def contrast_table(
     scale_name(source.model, "ratio" if scale == "ratio" else "link")
     if not (own := _names(factor)):
         raise RanefError("Name the factor whose levels are to be compared.")
-    grid = Grid(source.model.design, own + _names(by), at, ())
+    grid = Grid(source.model, own + _names(by), at, ())
     cells, compared = grid.cells() if slope is None else grid.slopes(slope), grid.shown[: len(own)]
     count = math.prod(len(grid.axes[name].labels) for name in compared)
     levels = [

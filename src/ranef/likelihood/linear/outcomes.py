@@ -26,6 +26,8 @@ from ranef.runtime.jit import helper, kernel
 ROUGH, TOLERANCE = 1e-3, 1e-9
 """Newton decrements. At the last, estimates are within about 0.00003 standard errors."""
 STEP, FLAT, LEAST_LEFT = 1e-6, 1e-3, 1e-4
+PRECISION = 2e-11
+"""With more rounding error, a difference over STEP would be noise."""
 DIRECT_STEPS = fit.DIRECT_STEPS
 
 
@@ -65,7 +67,7 @@ class SharedDesign:
         zz, zt, tt = products.sums
         padded = Sums(zz, np.pad(zt, [(0, 0), (0, 1)]), np.pad(tt, (0, 1)))
         self._problem = fit.linear_problem(design, replace(products, sums=padded), method)
-        # The starts are those of the general search, so that both find the same optimum.
+        # The starts are those of the general search.
         cone, unequal = products.cone, np.array(fit.unequal_factors(products), bool)
         few = np.array(
             [
@@ -133,8 +135,9 @@ class SharedDesign:
         return left / np.where(unit > 1e-7 * whole, unit, np.inf), rough @ self._transform.T, unit
 
     def _informed(self, present: Mask) -> Mask:
-        """Whether the rows left still tell the columns apart, and leave a residual."""
-        flags = np.asarray(present.sum(1) > len(self._x) + self._incidence.size)
+        """Whether the rows left still tell the columns apart, and leave groups and a residual."""
+        largest = max((np.bincount(codes).max() for codes in self._design.rows.codes), default=0)
+        flags = np.asarray(present.sum(1) > max(len(self._x) + self._incidence.size, 2 * largest))
         for number in np.flatnonzero(flags & ~present.all(1)):
             gone = ~present[number]
             lost = self._x[:, gone] * np.sqrt(self._weights[gone])
@@ -240,13 +243,13 @@ def _weighted_dot(a: Floats, weights: Floats, b: Floats) -> float:
 def _search(problem: Problem, starts: Floats) -> Floats:
     """As `fit.search`: the later starts are tried unless the first leads straight inside.
 
-    Only the best is followed to the end. The point is NaN if any search falters.
+    Only one is followed to the end. The point is NaN if any falters, or if their optima differ.
     """
     best, point, unwhiten = math.inf, starts[0].copy(), np.empty(problem.sums.tt.shape)
     for number in range(len(starts) * (len(starts) > 1)):
         trial = starts[number].copy()
         value, steps = score(problem, trial, ROUGH, unwhiten)
-        if math.isnan(value):
+        if math.isnan(value) or (number and abs(value - best) > 10 * ROUGH):
             return np.full(point.size, math.nan)
         if value < best - ROUGH:
             best, point = value, trial
@@ -286,8 +289,8 @@ def _read(
     """Write the coefficients and their variances at a point, and return the gradient."""
     (factor, room), width = factor_room(problem), len(transform)
     found = evaluate_deviance(problem, point, factor, room, np.empty(problem.sums.zt.shape))
-    (_, _, gradient, _), _, (unwhiten, _), _ = found
-    length = 1 / unwhiten[width, width]
+    (_, precision, gradient, _), _, (unwhiten, _), _ = found
+    length = 1 / unwhiten[width, width] if precision < PRECISION else math.nan
     for j in range(width):
         beta[j], variances[j] = -length * dot(transform[j], unwhiten[width]), 0.0
         for a in range(width):

@@ -113,7 +113,8 @@ def estimates(context: Context) -> Iterator[Block]:
         _grid(context, plain),
         notes,
     )
-    columns = [name for name in subject.design.fixed.names if name != "Intercept"]
+    constant = level_columns(subject.design.fixed)
+    columns = [name for j, name in enumerate(subject.design.fixed.names) if j not in constant]
     slopes, shown = plain[plain["term"].isin(columns)], plain
     if ratios := bool(family.ratio_name and len(slopes)):
         yield _ratio_table(context, shown := exponentiated(slopes), "ratio")
@@ -130,7 +131,9 @@ def estimates(context: Context) -> Iterator[Block]:
         )
     if len(slopes) > 1:
         yield from context.figure(
-            "coefficients", scale="ratio" if ratios and not subject.bayesian else "link"
+            "coefficients",
+            terms=slopes["term"].tolist(),
+            scale="ratio" if ratios and not subject.bayesian else "link",
         )
 
 
@@ -193,7 +196,8 @@ def _reminders(context: Context, slopes: pd.DataFrame, ratios: bool) -> Iterator
         and (family.free_baseline or family.link.name not in ("identity", "log"))
     ):
         yield (
-            "These comparisons are within a group. Across the whole population they may be weaker."
+            "These comparisons hold the group effects fixed. Across the whole population they "
+            "may be weaker."
         )
     if family.ordered:
         yield (

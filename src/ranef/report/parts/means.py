@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from ranef.errors import heard
@@ -116,10 +117,8 @@ def _means(context: Context, factors: list[str], covariates: list[str]) -> Itera
 def _scoring(context: Context) -> Iterator[str]:
     design, response = context.subject.design, context.subject.response
     for name in dict.fromkeys(name for node in design.formula.offsets for name in node.columns()):
-        yield (
-            f"In the offset, {name} is at its mean, "
-            f"{as_numbers(design.rows.frame.columns[name]).mean():.4g}."
-        )
+        mean = np.average(as_numbers(design.rows.frame.columns[name]), weights=response.weights)
+        yield (f"In the offset, {name} is at its mean, {mean:.4g}.")
     if context.subject.family.ordered:
         first, last = (
             f"{response.labels[end]} counts as {response.categories[end]:g}" for end in (0, -1)

@@ -48,6 +48,9 @@ def _hazards(fitted: Fitted) -> Iterator[Block]:
 def _check_table(context: Context) -> Iterator[Block]:
     if (table := context.subject.answers.check()).empty:
         return
+    table = table[(table["check"] != "proportional hazards") | ~table["ok"]]  # it has its own table
+    if table.empty:
+        return
     rows = [
         [name, "ok" if ok else "look", advice]
         for name, ok, advice in table[["check", "ok", "advice"]].itertuples(index=False)

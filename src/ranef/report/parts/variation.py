@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 
+from ranef.families.names import level_columns
 from ranef.inference.bayes.summaries import Interval
 from ranef.inference.bayes.tables import parameter_table
 from ranef.inference.compare import criteria
@@ -173,6 +174,8 @@ def _shares(context: Context) -> Iterator[Block]:
         r2["conditional"],
         subject.answers.icc() if mixed else math.nan,
     )
+    if not level_columns(subject.design.fixed):  # a line through zero has no share of the variance
+        marginal = conditional = math.nan
     found = (
         {"ICC": icc, f"marginal {square}": marginal, f"conditional {square}": conditional}
         if mixed
