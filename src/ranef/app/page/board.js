@@ -67,7 +67,7 @@ export function board(analysis, state, changed) {
 
   function slot(label, hint, kind, place, content, part, title = label) {
     const { drop, click } = taking(label, kind, place, part);
-    const add = button(chosen ? `Put ${chosen.name} here` : content.length ? "+" : hint, click, { className: "add", key: label, "aria-label": `Add to ${label}` });
+    const add = button(chosen ? "Put it here" : content.length ? "+" : hint, click, { className: "add", key: label, "aria-label": `Add to ${label}` });
     const area = h(".slot", { ...drop, role: "group", "aria-label": label, className: chosen ? "ready" : "" }, content, add);
     return h(".place", {}, h("h4", {}, title), area, complain(label));
   }
