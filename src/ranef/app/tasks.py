@@ -71,7 +71,7 @@ def run(path: Path, choices: Choices, target: Path) -> dict[str, Any]:
         if (own := getattr(choices, name))
     }
     formula = read_formula(choices.formula, sides)
-    inputs = [*formula.predictor_columns(True, True, formula.sides), *formula.strata_columns()]
+    inputs = formula.inputs(groups=True)
     inputs = list(dict.fromkeys(inputs + (formula.residual.columns() if formula.residual else [])))
     return {
         "summary": _sections(model.summary()),

@@ -26,7 +26,7 @@ class Scenario:
         cells = np.zeros(design.rows.length, np.int32) if cells is None else cells
         formula, sizes = design.formula, np.bincount(cells, weights)
 
-        names = [*formula.predictor_columns(True, True, design.sides), *formula.strata_columns()]
+        names = formula.inputs(groups=True)
         nodes = [
             *design.encoder.factors,
             *(node for own in design.groupings for node in own.levels.variables),

@@ -10,6 +10,7 @@ from ranef.families import responses
 from ranef.families.family import Density, Family, Given, Response, Row
 from ranef.runtime.arrays import Floats
 from ranef.runtime.jit import scalar
+from ranef.table.columns import sorted_levels
 from ranef.table.factor import Factor
 
 
@@ -121,8 +122,7 @@ def _from_pair(design: Design) -> Response:
 
 
 def _from_labels(design: Design, factor: Factor) -> Response:
-    factor = factor.without_unused()
-    factor = factor.keep(factor.order())
+    factor = sorted_levels(factor)
     if len(factor.labels) > 2:
         node = design.formula.response
         raise DataError(

@@ -10,6 +10,7 @@ from ranef.families.family import Density, Family, Given, Response, Row
 from ranef.families.links import log_between
 from ranef.runtime.arrays import Floats
 from ranef.runtime.jit import scalar
+from ranef.table.columns import sorted_levels
 from ranef.table.factor import Factor
 
 MAX_CATEGORIES = 150
@@ -28,8 +29,7 @@ class Ordinal(Family):
 
     def response(self, design: Design) -> Response:
         node = responses.plain(design)
-        factor = responses.evaluator(design).factor(node).without_unused()
-        factor = factor.keep(factor.order())
+        factor = sorted_levels(responses.evaluator(design).factor(node))
         if len(factor.levels) > MAX_CATEGORIES:
             raise DataError(
                 f"{str(node)!r} has {len(factor.levels):,} different values, and an ordinal "

@@ -77,6 +77,14 @@ class Formula:
         names = [*self.response.columns(), *predictors, *self.strata_columns(), *extra]
         return list(dict.fromkeys(names))
 
+    def inputs(self, groups: bool) -> list[str]:
+        """Every column that a prediction can read; if asked, with those of the groups."""
+        return list(
+            dict.fromkeys(
+                [*self.predictor_columns(True, groups, self.sides), *self.strata_columns()]
+            )
+        )
+
     def strata_columns(self) -> list[str]:
         return [name for node in self.strata for name in node.columns()]
 

@@ -99,12 +99,7 @@ class View:
     @property
     def inputs(self) -> list[str]:
         """The columns that a prediction reads, but for those that only name groups."""
-        formula = self.design.formula
-        return list(
-            dict.fromkeys(
-                [*formula.predictor_columns(True, False, formula.sides), *formula.strata_columns()]
-            )
-        )
+        return self.design.formula.inputs(groups=False)
 
     @property
     def ceiling(self) -> float:

@@ -20,6 +20,7 @@ from ranef.likelihood.estimate import Fitted
 from ranef.likelihood.products import group_layout
 from ranef.runtime.arrays import Floats, Integers
 from ranef.runtime.memory import require_memory
+from ranef.table.factor import examples
 
 COLUMNS = ["groups", "rows", "effect", "power", "conf_low", "conf_high", "failed"]
 
@@ -127,8 +128,7 @@ def _resized(fitted: Fitted, levels: Levels, count: int) -> Fitted:
 
 def _interleaved(design: Design, levels: Levels) -> Integers:
     """An order in which any first few levels share out the treatments as all of them do."""
-    some = np.empty(len(levels), np.intp)
-    some[levels.codes] = np.arange(levels.codes.size)
+    some = examples(levels.codes)
     between = [
         values[..., some].reshape(-1, some.size)
         for values in design.rows.variables.values()

@@ -83,7 +83,7 @@ def _group_line(name: str, sizes: Integers) -> str:
 
 def _is_labels(design: Design, name: str) -> bool:
     formula, column = design.formula, design.rows.frame.columns[name]
-    if name in (*formula.predictor_columns(True, True, design.sides), *formula.strata_columns()):
+    if name in formula.inputs(groups=True):
         return design.is_factor(name)
     return isinstance(column, Factor) and not column.measures
 
