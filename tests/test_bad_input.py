@@ -102,7 +102,11 @@ def test_models_too_large_for_memory(monkeypatch, formula, message):
     random = np.random.default_rng(0)
     data = {name: random.integers(20_000, size=400_000) for name in "ab"}
     with pytest.raises(ranef.DataError, match=message):
-        ranef.fit(formula, data | {"c": data["b"] % 3000, "y": random.normal(size=400_000)})
+        ranef.fit(
+            formula,
+            data | {"c": data["b"] % 3000, "y": random.normal(size=400_000)},
+            solver="exact",
+        )
 
 
 @pytest.mark.filterwarnings("ignore:The variance")

@@ -6,6 +6,7 @@ from pytest import approx
 from support.generalized import KINDS, LIMITS, disagreement, random_case
 
 from ranef.algebra.cone import to_point
+from ranef.algebra.pattern import find_pattern
 from ranef.design.design import build_design, read_frame
 from ranef.families import find_family
 from ranef.formula.terms import read_formula
@@ -27,7 +28,8 @@ def start_of(case):
     design = build_design(formula, read_frame(formula, case.data, weights, {}), weights)
     family = find_family(case.options["family"], case.options["link"], sides)
     response = family.response(design)
-    model, _ = build_model(design, family, response, cross_products(design, None, None))
+    products = cross_products(design, None, None)
+    model, _ = build_model(design, family, response, products, find_pattern(products.layout))
     return first_state(model, response)
 
 

@@ -10,6 +10,7 @@ from typing import Any, Literal, TypeVar
 
 import pandas as pd
 
+from ranef.algebra.solver import AUTO, SOLVERS
 from ranef.design.checks import check_design
 from ranef.design.design import Design, build_design, read_columns, read_frame
 from ranef.design.groups import Levels
@@ -60,6 +61,7 @@ def fit(
     zero_inflation: str | None = None,
     residual: str | None = None,
     levels: Mapping[str, Sequence[object]] | None = None,
+    solver: str = AUTO,
 ) -> Fit:
     """Fit a mixed model by likelihood.
 
@@ -79,13 +81,16 @@ def fit(
     residual: how a subject's residuals correlate: "ar1(time | id)", "cs(time | id)" or
         "us(time | id)".
     levels: the order of a column's levels, baseline first: {"dose": ["low", "high"]}.
+    solver: "exact", or "iterative" for large crossed factors, whose estimates are then within a
+        tenth of a standard error of the exact ones. "auto" iterates where a factor would be slow.
     """
     sides = _options(dispersion=dispersion, zero_inflation=zero_inflation, residual=residual)
     chosen = find_family(family, link, sides)
+    require_choice("solver", solver, SOLVERS)
     method, points = choose_method(chosen, method), _points(quadrature)
     with reporting_memory(), heard() as said:
         design, response = _observe(formula, sides, data, chosen, weights, levels)
-        fitted = fit_model(design, chosen, response, method, points)
+        fitted = fit_model(design, chosen, response, method, points, solver)
     for note in cautions(fitted):
         warn(note)
     return _remembering(Fit(fitted), data, said)
@@ -106,6 +111,7 @@ def fit_each(
     zero_inflation: str | None = None,
     residual: str | None = None,
     levels: Mapping[str, Sequence[object]] | None = None,
+    solver: str = AUTO,
     level: float = 0.95,
 ) -> pd.DataFrame:
     """Fit many models, and give all their coefficients, with q-values for each term.
@@ -127,8 +133,9 @@ def fit_each(
         read_formula(f"1 {formula}" if one_sided else formula, sides),
     )
     check_level(level)
+    require_choice("solver", solver, SOLVERS)
     recipe = each.Recipe(
-        model, chosen, weights, choose_method(chosen, method), _points(quadrature), level
+        model, chosen, weights, choose_method(chosen, method), _points(quadrature), solver, level
     )
     with reporting_memory():
         table, columns = read_columns(

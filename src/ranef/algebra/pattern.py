@@ -65,11 +65,12 @@ class _Tree(NamedTuple):
     last_row: Integers
 
 
-def find_pattern(layout: Layout) -> Pattern:
-    order, head = elimination_order(layout)
+def find_pattern(layout: Layout, ordering: tuple[Indices, int] | None = None) -> Pattern:
+    """`ordering` is the layout's `elimination_order`, if that is known already."""
+    order, head = ordering or elimination_order(layout)
     tail = layout.size - head
     purpose = f"the matrix that links {tail:,} crossed group effects"
-    remedy = "Use fewer crossed factors, fewer slopes or a sample of the groups."
+    remedy = "Use fewer crossed factors or slopes, or the iterative solver where that is an option."
     require_memory(3 * tail**2, purpose, remedy)
 
     first, position, parent, last_row = np.full((4, layout.size), -1)

@@ -10,7 +10,20 @@ import math
 
 import numpy as np
 
-from ranef.algebra.blas import LEFT, LOWER, RIGHT, N, T, dpotrf, dpotri, dsymm, dsyrk, dtrmm, dtrsm
+from ranef.algebra.blas import (
+    LEFT,
+    LOWER,
+    RIGHT,
+    N,
+    T,
+    dpotrf,
+    dpotri,
+    dsymm,
+    dsyrk,
+    dtrmm,
+    dtrsm,
+    product,
+)
 from ranef.algebra.pattern import Pattern
 from ranef.runtime.arrays import Floats
 from ranef.runtime.jit import helper, kernel, lean, lean_kernel
@@ -84,6 +97,15 @@ def solve(pattern: Pattern, factor: Floats, x: Floats) -> None:
     """x <- inv(A + I) x."""
     solve_forward(pattern, factor, x)
     solve_backward(pattern, factor, x)
+
+
+@kernel
+def solve_with_gram(pattern: Pattern, factor: Floats, x: Floats) -> Floats:
+    """Likewise, and return x' inv(A + I) x."""
+    solve_forward(pattern, factor, x)
+    gram = product(x, T, x, N)
+    solve_backward(pattern, factor, x)
+    return gram
 
 
 @helper

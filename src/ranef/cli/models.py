@@ -39,6 +39,7 @@ from ranef.cli.output import as_csv, records, reporting, save_picture, write
 from ranef.errors import require_choice
 
 FitFamily = Annotated[str, Option(help=f"{FAMILIES} {LIFETIMES}, or cox.")]
+Solver = Annotated[str, Option(help="auto, exact, or iterative for large crossed factors.")]
 Method = Annotated[str | None, Option(help="REML (the default for linear models), ML or ANOVA.")]
 
 
@@ -57,6 +58,7 @@ def fit(
     residual: Annotated[
         str | None, Option(metavar="KIND(TIME|ID)", help="Correlated residuals: ar1, cs or us.")
     ] = None,
+    solver: Solver = "auto",
     levels: Levels = None,
     read: Reading = None,
     stack: Stack = None,
@@ -86,6 +88,7 @@ def fit(
             "dispersion": dispersion,
             "zero_inflation": zero_inflation,
             "residual": residual,
+            "solver": solver,
             "levels": dict(map(level_order, levels or [])),
         }
         table, chosen = source(data, read, stack), cast("Any", scale)
@@ -219,6 +222,7 @@ def fit_each(
     weights: Weights = None,
     dispersion: Dispersion = None,
     zero_inflation: ZeroInflation = None,
+    solver: Solver = "auto",
     levels: Levels = None,
     read: Reading = None,
     stack: Stack = None,
@@ -241,6 +245,7 @@ def fit_each(
             dispersion=dispersion,
             zero_inflation=zero_inflation,
             levels=dict(map(level_order, levels or [])),
+            solver=solver,
             level=level,
         )
         print(json.dumps(records(table), indent=2) + "\n" if as_json else as_csv(table), end="")

@@ -11,11 +11,13 @@ import pandas as pd
 from scipy import special
 
 from ranef.algebra.basis import triangular_factor
+from ranef.algebra.solver import difference_error
 from ranef.design.design import Design
 from ranef.design.groups import Grouping, cross
 from ranef.errors import DataError, warn
 from ranef.families.family import Observed
 from ranef.inference.predictor import SIDES
+from ranef.inference.ratios import warn_of_rough_ratio
 from ranef.inference.refits.bootstrap import likelihood_ratio_p
 from ranef.likelihood.estimate import Fitted
 from ranef.likelihood.fitting import fit_model
@@ -128,7 +130,11 @@ def _same_method(models: Sequence[Fitted]) -> Sequence[Fitted]:
     why = "have different fixed effects" if all(restricted) else "were not all fitted by REML"
     warn(f"The {'REML ' * any(restricted)}fits were refitted by ML, because these models {why}.")
     return [
-        fit_model(model.design, model.family, model.response, "ML", None) if was else model
+        fit_model(
+            model.design, model.family, model.response, "ML", None, model.estimate.refit_solver
+        )
+        if was
+        else model
         for model, was in zip(models, others, strict=True)
     ]
 
@@ -156,7 +162,9 @@ def _same_quadrature(models: Sequence[Fitted]) -> Sequence[Fitted]:
     way = "the Laplace approximation" if points == 1 else f"{points}-point quadrature"
     warn(f"The models used different quadratures, so they were refitted with {way}.")
     return [
-        fit_model(model.design, model.family, model.response, "ML", points)
+        fit_model(
+            model.design, model.family, model.response, "ML", points, model.estimate.refit_solver
+        )
         if any(model is m for m in approximate) and model.estimate.optimum.quadrature != points
         else model
         for model in models
@@ -175,7 +183,8 @@ def _test(a: Fitted, b: Fitted) -> tuple[float, float, float]:
     if not (df and _nested(small, large)):
         return math.nan, math.nan, math.nan
     statistic = 2 * (large.estimate.loglik - small.estimate.loglik)
-    if statistic < -0.01:
+    warn_of_rough_ratio(small.estimate, large.estimate)
+    if statistic < -0.01 - 4 * difference_error(small.estimate.factor, large.estimate.factor):
         warn("A larger model fits worse than its special case, so its search has failed.")
         return math.nan, math.nan, math.nan
     return max(statistic, 0.0), df, float(special.chdtrc(df, max(statistic, 0.0)))

@@ -8,15 +8,12 @@ import numpy as np
 
 from ranef.algebra.layout import Pair
 from ranef.algebra.series import Unstructured
-from ranef.algebra.system import solve
 from ranef.design.design import Design, Rows
 from ranef.design.groups import cross
 from ranef.families.family import Given
 from ranef.likelihood.estimate import Estimate, Fitted
 from ranef.runtime.arrays import Codes, Floats
-from ranef.runtime.progress import Progress
 
-SOLVE_NUMBERS = 2**22
 SIDES = ("dispersion", "zero_inflation")
 
 
@@ -138,27 +135,8 @@ def _conditional_blocks(
             if (new := (cells < 0) & (first >= 0) & (second >= 0)).any():
                 met = cross(first[new], second[new])
                 cells[new] = blocks.shape[1] + met.cells
-                blocks = np.hstack([blocks, _solve_blocks(estimate, pair, met.first, met.second)])
+                blocks = np.hstack(
+                    [blocks, estimate.factor.inverse_between(pair, met.first, met.second)]
+                )
         lookups.append((pair, blocks, cells))
     return lookups
-
-
-def _solve_blocks(estimate: Estimate, pair: Pair, first: Codes, second: Codes) -> Floats:
-    """M's blocks for levels that never met in the data, from solves for M's columns."""
-    layout, (levels, place) = estimate.layout, np.unique(second, return_inverse=True)
-    if np.unique(first).size < levels.size:
-        mirrored = pair._replace(first=pair.second, second=pair.first)
-        return _solve_blocks(estimate, mirrored, second, first).T
-    blocks = np.empty((pair.first.width, first.size, pair.second.width))
-    batch = max(SOLVE_NUMBERS // (layout.size * pair.second.width), 1)
-    with Progress("Predicting") as progress:
-        for start in range(0, levels.size, batch):
-            progress.step()
-            effects = pair.second.effects_of(levels[start : start + batch]).T.ravel()
-            units = np.zeros((layout.size, effects.size))
-            units[effects, np.arange(effects.size)] = 1.0
-            solve(estimate.pattern, estimate.factor, units)
-            columns = units.reshape(layout.size, -1, pair.second.width)
-            now = np.flatnonzero((place >= start) & (place < start + batch))
-            blocks[:, now] = columns[pair.first.effects_of(first[now]), place[now] - start]
-    return blocks

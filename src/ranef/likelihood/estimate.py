@@ -7,12 +7,13 @@ import numpy as np
 
 from ranef.algebra.basis import Basis
 from ranef.algebra.layout import Layout
-from ranef.algebra.pattern import Pattern
 from ranef.algebra.series import Correlation
+from ranef.algebra.solver import AUTO, EXACT, Factored
 from ranef.design.design import Design
 from ranef.families.family import Family, Response
 from ranef.families.names import level_columns
 from ranef.likelihood.linear.satterthwaite import Satterthwaite
+from ranef.likelihood.probing import Probing
 from ranef.runtime.arrays import Floats, Mask
 
 
@@ -35,6 +36,8 @@ class Optimum(NamedTuple):
     quadrature: int = 1
     shift: float = 0.0
     """By how many standard errors Laplace was found to be off, if that was checked."""
+    probing: Probing | None = None
+    """None if the system was solved exactly."""
 
 
 class Coefficients(NamedTuple):
@@ -83,8 +86,7 @@ class Estimate:
     """Which columns of `root` are zero."""
     modes: Floats
     coupling: Floats
-    pattern: Pattern
-    factor: Floats
+    factor: Factored
     inverse: Floats
     """M's entries in `layout`."""
     tangled: list[str]
@@ -93,6 +95,11 @@ class Estimate:
     """The residuals' R."""
     by_moments: Floats | None = None
     """The ANOVA method's variances, before any negative one was set to zero."""
+
+    @property
+    def refit_solver(self) -> str:
+        """Refits are no less exact than this fit."""
+        return AUTO if self.optimum.probing else EXACT
 
     @property
     def beta(self) -> Floats:

@@ -1,5 +1,6 @@
 """Choose the way to fit a model, by its family."""
 
+from ranef.algebra.solver import EXACT, ITERATIVE
 from ranef.design.design import Design
 from ranef.errors import RanefError, require_choice
 from ranef.families.cox import Cox
@@ -27,14 +28,25 @@ def choose_method(family: Family, method: str | None) -> str:
 
 
 def fit_model(
-    design: Design, family: Family, response: Response, method: str, points: int | None
+    design: Design,
+    family: Family,
+    response: Response,
+    method: str,
+    points: int | None,
+    solver: str = EXACT,
 ) -> Fitted:
     """`points` is the quadrature's, or None to choose. A linear model is exact without."""
+    if solver == ITERATIVE and (method == "ANOVA" or isinstance(family, Cox)):
+        raise RanefError(
+            "The ANOVA method and Cox models have no iterative solver. Leave solver out."
+        )
     if family.linear:
-        return Fitted(design, family, response, fit_linear(design, response.values, method))
+        return Fitted(design, family, response, fit_linear(design, response.values, method, solver))
     if isinstance(family, Cox):
         return Fitted(design, family, response, fit_cox(design, response, points))
-    return Fitted(design, family, response, fit_generalized(design, family, response, points))
+    return Fitted(
+        design, family, response, fit_generalized(design, family, response, points, solver)
+    )
 
 
 def restore_model(design: Design, family: Family, method: str, optimum: Optimum) -> Fitted | None:

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ranef.algebra import levelwise, system
+from ranef.algebra import levelwise
 from ranef.algebra.blas import N, T, inverse_cholesky, product
 from ranef.algebra.cone import Cone, to_matrix, unrooted
 from ranef.algebra.levelwise import Tables
-from ranef.algebra.pattern import Pattern
+from ranef.algebra.solver import Factored
 from ranef.runtime.arrays import Floats
 from ranef.runtime.jit import kernel
 
@@ -25,19 +25,33 @@ class Moments(NamedTuple):
     observed: Floats
 
 
-@kernel
 def average_information(
+    factor: Factored,
     tables: Tables,
     cone: Cone,
-    pattern: Pattern,
     zz: Floats,
-    factor: Floats,
     root: Floats,
     unroot: Floats,
     modes: Floats,
     moments: Moments,
 ) -> tuple[Floats, Floats]:
     """W' Z' inv(V) Z W, where column i of W is dG/di w; and inv(Lambda) W."""
+    spherical, solved = information_sides(tables, cone, zz, root, unroot, modes, moments)
+    factor.solve(solved)
+    return product(spherical, T, solved, N), spherical
+
+
+@kernel
+def information_sides(
+    tables: Tables,
+    cone: Cone,
+    zz: Floats,
+    root: Floats,
+    unroot: Floats,
+    modes: Floats,
+    moments: Moments,
+) -> tuple[Floats, Floats]:
+    """inv(Lambda) W and Lambda' Z'Z W. The information is the first' M the second."""
     expected, found = to_matrix(cone, moments.expected), to_matrix(cone, moments.observed)
     colour = product(expected, N, inverse_cholesky(expected), T)
     for a in range(cone.order):  # few levels leave w degenerate
@@ -53,20 +67,17 @@ def average_information(
             directions[a + level, i] = w[b + level, 0] / cone.weights[i]
             directions[b + level, i] = w[a + level, 0] / cone.weights[i]
     spread = levelwise.multiply(tables, zz, directions)
-    solved, spherical = np.empty(spread.shape), spread  # spread is read before it is reused
-    levelwise.transform(tables, root, T, spread, solved)
-    system.solve_forward(pattern, factor, solved)
-    system.solve_backward(pattern, factor, solved)
+    right, spherical = np.empty(spread.shape), spread  # spread is read before it is reused
+    levelwise.transform(tables, root, T, spread, right)
     levelwise.transform(tables, unroot, T, directions, spherical)
-    return product(spherical, T, solved, N), spherical
+    return spherical, right
 
 
 @kernel
 def moments_of(
-    tables: Tables, cone: Cone, unroot: Floats, entries: Floats, inverse: Floats, modes: Floats
+    tables: Tables, cone: Cone, unroot: Floats, traces: Floats, modes: Floats
 ) -> tuple[Floats, Floats]:
-    """The fields of `Moments`, from the entries of the system and of its inverse."""
-    squares, traces = np.zeros(unroot.shape), np.zeros(unroot.shape)
-    levelwise.add_product_sums(tables, entries, inverse, traces)
+    """The fields of `Moments`, from the level sums of A M."""
+    squares = np.zeros(unroot.shape)
     levelwise.add_level_products(tables, 1.0, modes, modes, squares)
     return unrooted(cone, unroot, traces), unrooted(cone, unroot, squares)

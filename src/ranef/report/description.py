@@ -1,5 +1,6 @@
 """What a model was fitted to, and how, in plain words."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -9,6 +10,7 @@ from ranef.errors import counted
 from ranef.families.family import Observed, Times
 from ranef.formula.terms import term_name
 from ranef.likelihood.estimate import Fitted
+from ranef.likelihood.probing import Probing
 from ranef.runtime.arrays import Floats, Mask
 from ranef.table.dates import date_text
 
@@ -47,6 +49,16 @@ def model_lines(fitted: Fitted) -> Iterator[str]:
         size = f"{shift:.1f}" if shift < 5 else "several"
         why = f", since Laplace is off by {size} standard errors" * bool(shift)
         yield "Laplace approximation" if points == 1 else f"{points}-point adaptive quadrature{why}"
+    if probing := estimate.optimum.probing:
+        yield (
+            f"iterative solver with {probing.probes:,} probes: estimates are within "
+            f"{error_bound(probing)} standard errors of the exact ones, and the log-likelihood has "
+            f"a standard error of {estimate.factor.logdet_error / 2:.2f}"
+        )
+
+
+def error_bound(probing: Probing) -> str:
+    return f"{math.ceil(100 * probing.error) / 100:.2f}" if probing.error < 5 else "several"
 
 
 def response_lines(model: Observed) -> Iterator[str]:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ranef.algebra.pattern import find_pattern
 from ranef.errors import RanefError
 from ranef.families import names
 from ranef.inference.variances import sds
@@ -166,7 +167,7 @@ def _squares(fitted: Fitted) -> Section:
     design = fitted.design
     products = cross_products(design, fitted.response.values, design.rows.weights)
     transform, kept, _ = products.fixed_basis
-    problem = linear_problem(design, products, "REML")
+    problem = linear_problem(design, products, "REML", find_pattern(products.layout))
     df, sums, expected = sums_of_squares(design, problem, products.layout)
     unit, rows = transform[-1, -1] ** -2, []
     # In the orthonormal basis, y's coordinates are the roots of the sequential sums of squares.

@@ -14,6 +14,8 @@ from ranef.inference.residuals import overdispersion
 from ranef.inference.variances import Block, blocks, sds
 from ranef.likelihood.estimate import Estimate, Fitted
 from ranef.likelihood.generalized.runaway import swamped
+from ranef.likelihood.probing import LARGEST_ERROR
+from ranef.report.description import error_bound
 from ranef.report.numbers import significant
 from ranef.table.factor import examples
 
@@ -39,6 +41,11 @@ def cautions(fitted: Fitted, boundaries: bool = True) -> Iterator[str]:
         yield from _infinite(fitted)
     if estimate.optimum.quadrature == 1 and estimate.optimum.shift > SERIOUS_SHIFT:
         yield _rough(estimate)
+    if (probing := estimate.optimum.probing) and probing.error > LARGEST_ERROR:
+        yield (
+            f"Even with {probing.probes:,} probes, the iterative solver may be off by "
+            f"{error_bound(probing)} standard errors. Set solver to 'exact', or use fewer slopes."
+        )
     if estimate.tangled:
         yield (
             f"The data cannot tell apart the variances of {listing(estimate.tangled)}: other "

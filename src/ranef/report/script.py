@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ranef import datasets
+from ranef.algebra.solver import EXACT, ITERATIVE, is_costly
 from ranef.design.design import Design
 from ranef.inference.subject import Subject
 from ranef.likelihood.estimate import Fitted
@@ -38,12 +39,20 @@ def _options(subject: Subject) -> dict[str, Any]:
             **result.draws.settings._asdict(),
             "prior_only": subject.prior_only or None,
         }
+    options["solver"] = _stated_solver(result)
     if family.linear:
         return {**options, "method": result.estimate.method}
     return {
         **options,
         "quadrature": result.estimate.optimum.quadrature if design.groupings else None,
     }
+
+
+def _stated_solver(fitted: Fitted) -> str | None:
+    """None where the default would choose the same."""
+    if fitted.estimate.optimum.probing:
+        return ITERATIVE
+    return EXACT if is_costly(fitted.estimate.layout) else None
 
 
 def _reading(source: File | str | None) -> str:

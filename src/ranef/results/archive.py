@@ -9,18 +9,21 @@ import numpy as np
 import pandas as pd
 
 import ranef
+from ranef.algebra.iterative import FIRST_PROBES
 from ranef.design.frame import Frame
 from ranef.errors import RanefError
 from ranef.likelihood.estimate import Optimum
+from ranef.likelihood.probing import MAX_PROBES, Probing
 from ranef.posterior.draws import METHODS, Draws, Settings
 from ranef.runtime.arrays import Floats
 from ranef.runtime.files import Location, local_path, replacing
+from ranef.runtime.lanes import LANES
 from ranef.runtime.memory import require_memory
 from ranef.table.columns import Column
 from ranef.table.factor import Factor
 
 FORMAT = "ranef model"
-VERSION = 4
+VERSION = 5
 MANIFEST = "model.json"
 _NUMBER_TYPES = {"float": "<f8", "integer": "<i8"}
 _DRAWN = ("coefficients", "roots", "effects", "statistics")
@@ -88,6 +91,7 @@ def _result_parts(result: Optimum | Stored) -> tuple[dict[str, Any], dict[str, F
         "coefficients": result.coefficients.tolist(),
         "quadrature": result.quadrature,
         "shift": min(result.shift, 1e9),
+        "probing": result.probing and [result.probing.probes, min(result.probing.error, 1e9)],
         "error_rows": len(result.errors),
     }
     return keys, {"errors": result.errors, "group_part": result.group_part}
@@ -177,7 +181,11 @@ def _optimum(manifest: dict[str, Any], archive: zipfile.ZipFile) -> Optimum:
     )
     _expect(np.isfinite(errors).all() and np.isfinite(optimum.coefficients).all())
     _expect(optimum.quadrature >= 1)
-    return optimum
+    if manifest["version"] < 5 or manifest["probing"] is None:
+        return optimum
+    probes, error = manifest["probing"]
+    _expect(int(probes) in range(FIRST_PROBES, MAX_PROBES + 1, LANES) and error >= 0)
+    return optimum._replace(probing=Probing(int(probes), float(error)))
 
 
 def _stored(manifest: dict[str, Any], archive: zipfile.ZipFile) -> Stored:

@@ -55,6 +55,7 @@ class Recipe(NamedTuple):
     weights: str | None
     method: str
     points: int | None
+    solver: str
     level: float
 
     def one(
@@ -67,7 +68,12 @@ class Recipe(NamedTuple):
                     frame = complete_frame(self.formula, columns, length, self.weights)
                     check_design(design := build_design(self.formula, frame, self.weights))
                 fitted = fit_model(
-                    design, self.family, self.family.response(design), self.method, self.points
+                    design,
+                    self.family,
+                    self.family.response(design),
+                    self.method,
+                    self.points,
+                    self.solver,
                 )
                 table = coefficient_table(fitted, self.level, "link", "satterthwaite")
         except (RanefError, np.linalg.LinAlgError) as error:
@@ -212,8 +218,9 @@ class _Outcomes:
             or design.formula.strata
         ):
             return None
-        shared = SharedDesign(design, recipe.method)
-        return shared if shared.kept.size and shared.kept.all() and not shared.tangled else None
+        shared = SharedDesign(design, recipe.method, recipe.solver)
+        plain = shared.kept.size and shared.kept.all() and not (shared.tangled or shared.iterative)
+        return shared if plain else None
 
     def __call__(self, piece: tuple[int, Sequence[str], Any]) -> Iterator[Some]:
         first, names, outcomes = piece

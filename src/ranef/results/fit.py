@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from ranef.algebra.solver import EXACT, ITERATIVE
 from ranef.errors import RanefError, require_choice, whole
 from ranef.inference.anova import anova_table
 from ranef.inference.coefficients import Scale, coefficient_table, covariance_table
@@ -52,6 +53,11 @@ class Fit(SurvivalAnswers):
     def quadrature(self) -> int:
         """The number of points used. 1 is the Laplace approximation, or an exact likelihood."""
         return self._estimate.optimum.quadrature
+
+    @property
+    def solver(self) -> str:
+        """exact or iterative."""
+        return ITERATIVE if self._estimate.optimum.probing else EXACT
 
     @property
     def method(self) -> str:

@@ -29,6 +29,12 @@ def run_all(work: Callable[[Piece], Result], pieces: Sequence[Piece]) -> list[Re
         return list(pool.map(work, pieces))
 
 
+def run_in_waves(work: Callable[[Piece], Result], pieces: Sequence[Piece]) -> Iterator[Result]:
+    """Likewise, for results that are too large to hold all at once."""
+    for first in range(0, len(pieces), thread_count()):
+        yield from run_all(work, pieces[first : first + thread_count()])
+
+
 def run_in_steps(jobs: Sequence[Iterable[int]], advance: Callable[[int], None]) -> None:
     """Run jobs that yield how much they have just done. Ctrl-C or an error ends all at a yield."""
     stopping, reporting = Event(), Lock()

@@ -14,6 +14,7 @@ from scipy import special
 from ranef.design.design import Design, build_design
 from ranef.errors import RanefError
 from ranef.formula.terms import GroupTerm, Term, term_name
+from ranef.inference.ratios import warn_of_rough_ratio
 from ranef.inference.refits.bootstrap import likelihood_ratio_p
 from ranef.likelihood.estimate import Fitted
 from ranef.likelihood.fitting import fit_model
@@ -38,7 +39,8 @@ def group_test_table(fitted: Fitted, bootstrap: int, seed: int) -> pd.DataFrame:
         smaller = build_design(
             replace(design.formula, group_terms=bars), design.rows.frame, design.weights_name
         )
-        small = fit_model(smaller, family, response, method, points)
+        small = fit_model(smaller, family, response, method, points, estimate.refit_solver)
+        warn_of_rough_ratio(small.estimate, fitted.estimate)
         statistic = max(2 * (fitted.estimate.loglik - small.estimate.loglik), 0.0)
         df = fitted.estimate.parameter_count - small.estimate.parameter_count
         p = (

@@ -25,7 +25,7 @@ def coefficient_limits(fitted: Fitted, level: float, scale: Scale) -> dict[str, 
     """By ML, since a restricted likelihood has no coefficients. An infinite one has no limits."""
     design, family, response, estimate = fitted
     if estimate.method != "ML":
-        fitted = fit_model(design, family, response, "ML", None)
+        fitted = fit_model(design, family, response, "ML", None, fitted.estimate.refit_solver)
     z, parts = float(half_width(np.ones(1), level)[0]), shown(fitted)
     with Progress("Profiling") as progress, np.errstate(all="ignore"):
         if family.free_baseline:

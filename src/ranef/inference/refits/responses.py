@@ -111,7 +111,14 @@ def refit(fitted: Fitted, response: Response) -> Fitted | None:
         labels = tuple(compress(response.labels, used))
         response = response._replace(labels=labels, categories=response.categories[used])
     try:
-        found = fit_model(design, family, response, estimate.method, estimate.optimum.quadrature)
+        found = fit_model(
+            design,
+            family,
+            response,
+            estimate.method,
+            estimate.optimum.quadrature,
+            estimate.refit_solver,
+        )
     except (RanefError, np.linalg.LinAlgError):
         return None
     return found if found.estimate.optimum.converged else None

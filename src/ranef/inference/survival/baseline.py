@@ -17,7 +17,7 @@ from scipy.linalg import solve_triangular
 from ranef.algebra.blas import T
 from ranef.algebra.levelwise import transform
 from ranef.algebra.rowwise import Incidence, add_effects, quadratic_forms, weighted_totals
-from ranef.algebra.system import solve
+from ranef.algebra.solver import Cholesky
 from ranef.design.design import Rows
 from ranef.errors import DataError, listing
 from ranef.families.family import Given
@@ -50,7 +50,7 @@ def _frailty_variances(fitted: Fitted) -> Floats:
     mean = weighted_totals(
         incidence, np.full(rows.length, 1 / rows.length), np.ones((1, rows.length))
     )
-    solve(estimate.pattern, estimate.factor, mean)
+    estimate.factor.solve(mean)
     add_effects(incidence, mean, shared := np.zeros(rows.length))
     return np.asarray(quadratic_forms(incidence, estimate.inverse) - 2 * shared + shared.mean())
 
@@ -199,7 +199,8 @@ class Curves:
         """The errors of x' beta + z' effects."""
         estimate, spherical = self._fitted.estimate, np.empty(z.shape)
         transform(estimate.layout.tables, estimate.root, T, z, spherical)
-        factor = estimate.factor.reshape((len(z),) * 2, order="F")
+        assert isinstance(estimate.factor, Cholesky)
+        factor = estimate.factor.values.reshape((len(z),) * 2, order="F")
         own = solve_triangular(factor, spherical, lower=True) if z.size else spherical
         return np.vstack([estimate.beta_root.T @ x - estimate.coupling.T @ spherical, own])
 

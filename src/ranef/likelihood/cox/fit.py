@@ -10,6 +10,7 @@ from ranef.algebra.blas import N, T, product
 from ranef.algebra.cone import roots, to_matrix, to_point
 from ranef.algebra.dense import cholesky, combine, eigen, invert_lower, made_positive, solve, times
 from ranef.algebra.pattern import Pattern, find_pattern
+from ranef.algebra.solver import Cholesky
 from ranef.design.design import Design
 from ranef.errors import DataError, RanefError
 from ranef.families.family import Response
@@ -201,8 +202,7 @@ def _estimate(
         degenerate=degenerate,
         modes=(theta + step)[:size],
         coupling=times(slopes, errors),
-        pattern=Pattern.dense(size),
-        factor=state.factor.ravel("F"),
+        factor=Cholesky(Pattern.dense(size), state.factor.ravel("F"), np.nan),
         inverse=state.inverse[tables.rows, tables.columns],
         tangled=tangled,
     )

@@ -11,12 +11,12 @@ from typing import Self
 import numpy as np
 from scipy.linalg import lapack
 
-from ranef.algebra import system
 from ranef.algebra.blas import N, T
 from ranef.algebra.cone import roots, to_matrix, to_point
 from ranef.algebra.dense import made_positive, project
 from ranef.algebra.levelwise import congruence
 from ranef.algebra.rowwise import add_effects, quadratic_forms
+from ranef.algebra.solver import Cholesky
 from ranef.likelihood.cox.mode import EXACT, Mode, expected_mode, find_mode
 from ranef.likelihood.cox.partial import Partial
 from ranef.likelihood.information import Moments, average_information, moments_of
@@ -63,7 +63,7 @@ class Sparse:
 
     def curvature(self) -> Floats:
         problem, expansion = self.problem, self.mode.expansion
-        fixed = problem.layout.tables, problem.cone, problem.pattern, expansion.zz, expansion.factor
+        fixed = self._sparse, problem.layout.tables, problem.cone, expansion.zz
         modes, moments = problem.each_level(self.root, T, self._w), self._moments
         return made_positive(average_information(*fixed, self.root, self.unroot, modes, moments)[0])
 
@@ -87,18 +87,23 @@ class Sparse:
 
     @cached_property
     def _leverages(self) -> Floats:
-        spread = congruence(self.problem.layout.tables, self.root.T.copy(), self._inverse)
+        spread = congruence(self.problem.layout.tables, self.root.T.copy(), self._inverted[0])
         return quadratic_forms(self.problem.incidence, spread)
 
     @cached_property
-    def _inverse(self) -> Floats:
-        factor = self.mode.expansion.factor
-        return system.invert(self.problem.pattern, factor, np.zeros(factor.size))
+    def _sparse(self) -> Cholesky:
+        return Cholesky(
+            self.problem.pattern, self.mode.expansion.factor, self.mode.expansion.logdet
+        )
+
+    @cached_property
+    def _inverted(self) -> tuple[Floats, Floats]:
+        return self._sparse.invert(self.problem.layout.tables, self.mode.expansion.entries)
 
     @cached_property
     def _moments(self) -> Moments:
         problem, modes = self.problem, self.problem.each_level(self.root, T, self._w)
-        arrays = self.unroot, self.mode.expansion.entries, self._inverse, modes
+        arrays = self.unroot, self._inverted[1], modes
         return Moments(*moments_of(problem.layout.tables, problem.cone, *arrays))
 
 

@@ -13,6 +13,7 @@ from ranef.likelihood.generalized.marginal import Marginal, marginal
 from ranef.likelihood.generalized.mode import Expansion
 from ranef.likelihood.generalized.model import Units
 from ranef.likelihood.optimise import model_step
+from ranef.likelihood.probing import Probing
 from ranef.runtime.arrays import Floats
 
 CHECK_POINTS = {1: 7, 2: 5, 3: 4, 4: 3}
@@ -24,6 +25,7 @@ class Solution(NamedTuple):
     converged: bool
     chart: Chart
     hessian: Floats
+    probing: Probing | None = None
 
 
 def laplace_shift(solution: Solution, units: Units) -> float:
@@ -52,7 +54,7 @@ def laplace_shift(solution: Solution, units: Units) -> float:
 
 def shift(solution: Solution, units: Units, gradient: Floats) -> float:
     """The largest move of a coefficient or a variance, in one Newton step with this gradient."""
-    state, _, chart, hessian = solution
+    state, _, chart, hessian, _ = solution
     cone, basis = state.model.cone, units.group_basis
     hessian = made_positive(chart.pull(hessian) + 1e-3 * np.eye(len(hessian)))
     if (step := model_step(cone, state.point, gradient, chart, hessian)) is None:

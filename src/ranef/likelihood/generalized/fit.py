@@ -1,11 +1,15 @@
 """Fit a generalized mixed model by maximum likelihood."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from ranef.algebra.cone import to_matrix, to_point
 from ranef.algebra.dense import times
+from ranef.algebra.layout import Layout
+from ranef.algebra.solver import Solver, choose_solver
 from ranef.design.design import Design
 from ranef.errors import RanefError, counted
 from ranef.families.family import Family, Response
@@ -28,6 +32,7 @@ from ranef.likelihood.generalized.start import first_state
 from ranef.likelihood.hessian import measure_hessian, spread_on_face
 from ranef.likelihood.identifiability import check_identifiable
 from ranef.likelihood.optimise import minimise
+from ranef.likelihood.probing import settle, solver_as_before
 from ranef.likelihood.products import cross_products
 from ranef.runtime.progress import Progress
 
@@ -42,12 +47,14 @@ UNSETTLED_SHIFT = 0.5
 
 
 def fit_generalized(
-    design: Design, family: Family, response: Response, points: int | None
+    design: Design, family: Family, response: Response, points: int | None, choice: str
 ) -> Estimate:
     """Without `points`, use as many as the data turn out to need."""
     _check_points(design, points or 1)
     check_estimable(design, family, response)
-    model, units, tangled = _prepare(design, family, response)
+    model, units, tangled = _prepare(
+        design, family, response, partial(choose_solver, choice=choice)
+    )
     with Progress("Fitting") as progress, np.errstate(all="ignore"):
         start, found = first_state(model, response), 0.0
         check_not_exact(design, start)
@@ -76,7 +83,9 @@ def resume_generalized(
     design: Design, family: Family, response: Response, optimum: Optimum
 ) -> tuple[Marginal, Units, list[str]] | None:
     _check_points(design, optimum.quadrature)
-    model, units, tangled = _prepare(design, family, response)
+    model, units, tangled = _prepare(
+        design, family, response, partial(solver_as_before, probing=optimum.probing)
+    )
     basis, count = units.group_basis, len(units.to_user)
     sizes = optimum.coefficients.size, len(optimum.errors), optimum.group_part.size
     if optimum.basis.shape != basis.shape or sizes != (
@@ -113,10 +122,12 @@ def _check_points(design: Design, points: int) -> None:
     )
 
 
-def _prepare(design: Design, family: Family, response: Response) -> tuple[Model, Units, list[str]]:
+def _prepare(
+    design: Design, family: Family, response: Response, choose: Callable[[Layout], Solver]
+) -> tuple[Model, Units, list[str]]:
     products = cross_products(design, None, None)
     tangled = check_identifiable(design, products, family.has_residual)
-    return *build_model(design, family, response, products), tangled
+    return *build_model(design, family, response, products, choose(products.layout)), tangled
 
 
 def _solve(start: Marginal, points: int, progress: Progress) -> Solution:
@@ -124,7 +135,11 @@ def _solve(start: Marginal, points: int, progress: Progress) -> Solution:
     cone, first = start.model.cone, start if points == start.points else start.with_points(points)
     if first is None:
         return Solution(start, False, Chart.at(cone, start), start.curvature())
-    state, converged, _, target = minimise(cone, first, TOLERANCE * start.model.lightness, progress)
+    descend = partial(
+        minimise, cone, tolerance=TOLERANCE * start.model.lightness, progress=progress
+    )
+    found, probing = settle(cone, first.model.solver, descend(first), descend, progress)
+    state, converged, _, target = found
     target[: cone.size] = to_point(cone, to_matrix(cone, target))  # as a file has it
     last = state.moved(target, 0.0)
     state, converged = last or state, converged and last is not None
@@ -133,8 +148,8 @@ def _solve(start: Marginal, points: int, progress: Progress) -> Solution:
     # Without group effects there is no log-determinant, and the curvature is the Hessian.
     hessian = measure_hessian(cone, state, chart, progress) if cone.size else curvature
     if not math.isfinite(hessian.sum()):
-        return Solution(state, False, chart, curvature)
-    return Solution(state, converged, chart, hessian)
+        return Solution(state, False, chart, curvature, probing)
+    return Solution(state, converged, chart, hessian, probing)
 
 
 def _climb(solution: Solution, start: Marginal, units: Units, progress: Progress) -> Solution:
@@ -174,7 +189,7 @@ def _from_enough(
 
 
 def _optimum(solution: Solution, units: Units, found: float) -> Optimum:
-    state, converged, chart, hessian = solution
+    state, converged, chart, hessian, probing = solution
     cone = state.model.cone
     errors = math.sqrt(2) * spread_on_face(cone, state, chart, hessian).T
     entries = np.zeros((cone.order, cone.order, errors.shape[1]))
@@ -191,6 +206,7 @@ def _optimum(solution: Solution, units: Units, found: float) -> Optimum:
         group_part=state.mode.expansion.predictors[0] - fixed[0],
         quadrature=state.points,
         shift=found,
+        probing=probing,
     )
 
 
@@ -228,7 +244,6 @@ def _estimate(
         degenerate=degenerate,
         modes=state.mode.modes[:, 0],
         coupling=times(state.mode_slopes, -standard),
-        pattern=model.pattern,
         factor=state.mode.factor,
         inverse=state.inverse,
         tangled=tangled,

@@ -30,12 +30,12 @@ class Integral(NamedTuple):
     by_system: Floats
     """Entries."""
     by_root: Floats
-    """Lambda' times the derivative in Lambda, less by_modes u', summed over levels."""
+    """Lambda' times the derivative in Lambda, also through H, less by_modes u', over all levels."""
 
 
-def laplace(tables: Tables, root: Floats, mode: Mode, inverse: Floats) -> Integral:
+def laplace(tables: Tables, mode: Mode, inverse: Floats, traces: Floats) -> Integral:
     """The decrement makes up for the step that was not taken."""
-    by_root, scores = np.zeros(root.shape), mode.expansion.derivatives[0]
+    by_root, scores = 2 * traces, mode.expansion.derivatives[0]
     _add_squares(tables, mode.modes, mode.step, by_root)
     return Integral(mode.value + mode.decrement, scores, -2 * mode.residual, inverse, by_root)
 
@@ -79,12 +79,13 @@ def gauss_hermite(
     by_modes, lower = by_affine[:, :, :1], np.tril(spread.mT @ by_affine[:, :, 1:])
     halves = (lower + lower.mT * (1 - np.eye(k))) / 2  # Cholesky's derivative (Murray 2016)
     by_system = covariance - spread @ halves @ spread.mT
+    system = mode.entries.reshape(k, -1, k).transpose(1, 0, 2)
     return Integral(
         mode.value - 2 * float(np.log(total).sum()),
         scores / total[codes],
         by_modes.transpose(1, 0, 2).reshape(-1, 1).copy(),
         by_system.transpose(1, 0, 2).flatten(),
-        (-2 * pull @ affine.mT - by_modes @ u.mT).sum(0),
+        (2 * system @ by_system - 2 * pull @ affine.mT - by_modes @ u.mT).sum(0),
     )
 
 

@@ -1,18 +1,18 @@
 """The deviance of a generalized model, with its exact gradient. docs/methods.md derives it."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from ranef.algebra import levelwise, rowwise, system
+from ranef.algebra import levelwise, rowwise
 from ranef.algebra.blas import N, T, add_block, weighted_product
 from ranef.algebra.cone import Cone, kronecker, roots, to_matrix, to_point, unrooted
 from ranef.algebra.dense import cholesky, combine, invert_lower, made_positive, project, times
 from ranef.algebra.levelwise import Tables
-from ranef.algebra.pattern import Pattern
 from ranef.algebra.rowwise import Incidence
+from ranef.algebra.solver import Solver, least_error
 from ranef.families.evaluation import evaluate
 from ranef.likelihood.generalized.integral import Integral, gauss_hermite, laplace
 from ranef.likelihood.generalized.mode import Expansion, Mode, find_mode
@@ -20,7 +20,6 @@ from ranef.likelihood.generalized.model import Model
 from ranef.likelihood.information import Moments, average_information, moments_of
 from ranef.runtime.arrays import EPSILON, Floats
 from ranef.runtime.jit import kernel
-from ranef.runtime.threads import interruptibly
 
 EXACT = 1e-16
 """The Newton decrement at which a mode counts as found."""
@@ -51,12 +50,14 @@ class Marginal:
 
     @property
     def noise(self) -> float:
-        return self.mode.rounding + self.mode.decrement
+        return self.mode.rounding + self.mode.decrement + 3 * self.mode.factor.logdet_error
 
     @cached_property
     def precision(self) -> float:
         """The mode's own error sets the floor."""
-        return max(1e-9, EPSILON * float(self.mode.entries.max(initial=0)))
+        return max(
+            1e-9, least_error(self.model.solver), EPSILON * float(self.mode.entries.max(initial=0))
+        )
 
     @cached_property
     def metric(self) -> Floats:
@@ -72,6 +73,10 @@ class Marginal:
 
     def with_points(self, points: int) -> "Marginal | None":
         return marginal(self.model, points, self.point, self.mode.expansion)
+
+    def with_solver(self, solver: Solver) -> "Marginal | None":
+        model = replace(self.model, solver=solver)
+        return marginal(model, self.points, self.point, self.mode.expansion)
 
     def _too_far(self, point: Floats) -> bool:
         """For counts, rows that are already at a limit may go on."""
@@ -92,15 +97,9 @@ class Marginal:
             free = -2 * (self._second_derivatives() + times(self._mixed.T, pulls))
             out[size:, size:] = made_positive(free)
         if size:
-            fixed = model.layout.tables, model.cone, model.pattern
-            found = (
-                self.mode.expansion.zz,
-                self.mode.factor,
-                self.root,
-                self.unroot,
-                self.mode.modes,
-            )
-            information, _ = average_information(*fixed, *found, self.moments)
+            fixed = self.mode.factor, model.layout.tables, model.cone, self.mode.expansion.zz
+            found = self.root, self.unroot, self.mode.modes, self.moments
+            information, _ = average_information(*fixed, *found)
             usable = np.isfinite(information.sum())
             out[:size, :size] = information if usable else kronecker(model.cone, *[self.metric] * 2)
         return out
@@ -109,7 +108,7 @@ class Marginal:
     def mode_slopes(self) -> Floats:
         """The mode's derivatives in the free parameters, shape (q, f)."""
         slopes = self._mixed.copy()
-        system.solve(self.model.pattern, self.mode.factor, slopes)
+        self.mode.factor.solve(slopes)
         return slopes
 
     @cached_property
@@ -158,18 +157,19 @@ def marginal(
     fixed = model.fixed_predictors(point[cone.size :])
     if (mode := find_mode(model, root, fixed, near, tolerance)) is None:
         return None
-    room = np.zeros(mode.factor.size)
-    inverse = interruptibly(room.size, system.invert, model.pattern, mode.factor, room)
-    moments = Moments(*moments_of(tables, cone, unroot, mode.entries, inverse, mode.modes))
+    inverse, traces = mode.factor.invert(tables, mode.entries)
+    moments = Moments(*moments_of(tables, cone, unroot, traces, mode.modes))
     if points > 1:
         integral = gauss_hermite(model, points, root, fixed, mode, inverse)
     else:
-        integral = laplace(tables, root, mode, inverse)
+        integral = laplace(tables, mode, inverse, traces)
     if integral is None:
         return None
     gradient, by_rows = np.zeros(point.size), fixed  # no longer needed
-    arrays = mode.expansion.terms, mode.modes, mode.residual, mode.entries, mode.factor
-    arguments = tables, cone, model.pattern, model.incidence, root, unroot, arrays, integral
+    leverage, v = _pull_on_mode(tables, model.incidence, root, mode.expansion.terms, integral)
+    mode.factor.solve(v)
+    arrays = mode.expansion.terms, mode.modes, mode.residual, leverage, v
+    arguments = tables, cone, model.incidence, root, unroot, arrays, integral
     value, gradient[: cone.size] = _differentiate(*arguments, by_rows)
     for own, (_, columns, span) in zip(by_rows, model.predictors, strict=True):
         gradient[cone.size :][span] += project(columns, own)
@@ -180,10 +180,32 @@ def marginal(
 
 
 @kernel
+def _pull_on_mode(
+    tables: Tables, incidence: Incidence, root: Floats, terms: Floats, integral: Integral
+) -> tuple[Floats, Floats]:
+    """The deviance's derivatives in each row's weight, and in the mode.
+
+    The system changes with eta through the third derivatives.
+    """
+    transposed, twist = np.empty(root.shape), terms[1 + 2 * len(integral.scores)]
+    for a in range(len(root)):
+        for b in range(len(root)):
+            transposed[a, b] = root[b, a]
+    by_zz = levelwise.congruence(tables, transposed, integral.by_system)
+    leverage, by_eta = rowwise.quadratic_forms(incidence, by_zz), np.empty(twist.size)
+    for row in range(twist.size):
+        by_eta[row] = -leverage[row] * twist[row]
+    pull = np.empty(integral.by_modes.shape)
+    levelwise.transform(tables, root, T, rowwise.totals(incidence, by_eta), pull)
+    for effect in range(len(pull)):
+        pull[effect, 0] += integral.by_modes[effect, 0]
+    return leverage, pull
+
+
+@kernel
 def _differentiate(
     tables: Tables,
     cone: Cone,
-    pattern: Pattern,
     incidence: Incidence,
     root: Floats,
     unroot: Floats,
@@ -193,23 +215,10 @@ def _differentiate(
 ) -> tuple[float, Floats]:
     """The value at the exact mode and the gradient in G. `by_rows` gets that in the predictors.
 
-    The system changes with eta through the third derivatives, and the mode moves to stay a mode.
-    One solve, for v, accounts for all its moves.
+    The mode moves to stay a mode. v, which is M times the pull on it, accounts for all its moves.
     """
-    (terms, u, residual, entries, factor), count = mode, len(by_rows)
-    transposed, v = np.empty(root.shape), np.empty(u.shape)
-    for a in range(len(root)):
-        for b in range(len(root)):
-            transposed[a, b] = root[b, a]
-    by_zz = levelwise.congruence(tables, transposed, integral.by_system)
-    leverage, shift = rowwise.quadratic_forms(incidence, by_zz), np.empty(terms.shape[1])
-    for row in range(shift.size):
-        by_rows[0, row], shift[row] = -leverage[row] * terms[1 + 2 * count, row], 0.0
-    effects = rowwise.totals(incidence, by_rows[0])
-    levelwise.transform(tables, root, T, effects, v)
-    for effect in range(len(v)):
-        v[effect, 0] += integral.by_modes[effect, 0]
-    system.solve(pattern, factor, v)
+    (terms, u, residual, leverage, v), count = mode, len(by_rows)
+    effects, shift = np.empty(v.shape), np.zeros(leverage.size)
     levelwise.transform(tables, root, N, v, effects)
     rowwise.add_effects(incidence, effects, shift)
     for j in range(count):
@@ -221,7 +230,6 @@ def _differentiate(
     add_block(0.5, integral.by_root, half, 0)
     levelwise.add_level_products(tables, 0.5, v, u, half)
     levelwise.add_level_products(tables, 0.5, u, v, half)
-    levelwise.add_product_sums(tables, entries, integral.by_system, half)
     value = integral.value
     for effect in range(len(v)):
         value += v[effect, 0] * residual[effect, 0]

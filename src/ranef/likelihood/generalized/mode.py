@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ranef.algebra import levelwise, rowwise, system
+from ranef.algebra import levelwise, rowwise
 from ranef.algebra.blas import N, T
 from ranef.algebra.levelwise import Tables
-from ranef.algebra.pattern import Pattern
 from ranef.algebra.rowwise import Incidence
+from ranef.algebra.solver import Factored, factorise
 from ranef.families.evaluation import Rowwise, evaluate
 from ranef.likelihood.generalized.model import Model
 from ranef.runtime.arrays import EPSILON, Floats
@@ -31,7 +31,7 @@ class Expansion(NamedTuple):
     """As `families.evaluation.evaluate` writes them."""
     zz: Floats
     """The entries of Z'WZ."""
-    factorised: tuple[Floats, Floats] | None = None
+    factorised: tuple[Floats, Factored] | None = None
     """A Lambda, and the factor of the system that it makes with `zz`."""
 
     @property
@@ -53,7 +53,7 @@ class Mode(NamedTuple):
     zero it can be all of the mode."""
     entries: Floats
     """Of Lambda' Z'WZ Lambda."""
-    factor: Floats
+    factor: Factored
     residual: Floats
     """Lambda' Z' l' - u, which is zero at the exact mode."""
     decrement: float
@@ -79,12 +79,14 @@ def find_mode(
             modes = (modes + last) / 2 if math.isfinite(best) else last
             continue
         found = _solve(model, root, zz, score, modes)
-        if math.isnan(found.logdet):  # not concave here
+        if math.isnan(found.decrement):  # not concave here
             bowl = rowwise.weighted_entries(incidence, 1.0, np.maximum(-terms[1 + len(fixed)], 0))
             found = _solve(model, root, bowl, score, modes)
         elif found.decrement < tolerance + 100 * EPSILON * rounding:
             expansion = Expansion(predictors, terms, zz, (root, found.factor))
-            return Mode(expansion, modes + found.step, value + found.logdet, rounding, *found[1:])
+            return Mode(
+                expansion, modes + found.step, value + found.factor.logdet, rounding, *found
+            )
         best, last, modes = value, modes, modes + found.step
     return None
 
@@ -103,27 +105,38 @@ def _expected_mode(
     score = _expected_score(model.incidence, near.terms, near.predictors, fixed)
     if near.factorised is None or near.factorised[0].tobytes() != root.tobytes():
         guess = _solve(model, root, near.zz, score, zero)
-        return guess.step if math.isfinite(guess.logdet) else zero
+        return guess.step if math.isfinite(guess.decrement) else zero
     modes = np.empty_like(score)
     levelwise.transform(model.layout.tables, root, T, score, modes)
-    system.solve(model.pattern, near.factorised[1], modes)
+    near.factorised[1].solve(modes)
     return modes
 
 
 class _Solution(NamedTuple):
-    logdet: float
     step: Floats
     entries: Floats
-    factor: Floats
+    factor: Factored
     residual: Floats
     decrement: float
+    """NaN if the system is not positive definite."""
 
 
 def _solve(model: Model, root: Floats, zz: Floats, score: Floats, modes: Floats) -> _Solution:
-    factor = np.zeros(model.pattern.length)
-    arguments = model.layout.tables, model.pattern, root, zz, score, modes, factor
-    logdet, step, entries, residual, decrement = interruptibly(factor.size, _newton, *arguments)
-    return _Solution(logdet, step, entries, factor, residual, decrement)
+    entries, residual = _newton_system(model.layout.tables, root, zz, score, modes)
+    factor, step = factorise(model.solver, entries, root), residual.copy()
+    decrement = factor.solve_with_gram(step).item() if factor.positive else math.nan
+    return _Solution(step, entries, factor, residual, decrement)
+
+
+@kernel
+def _newton_system(
+    tables: Tables, root: Floats, zz: Floats, score: Floats, modes: Floats
+) -> tuple[Floats, Floats]:
+    residual = np.empty(modes.shape)
+    levelwise.transform(tables, root, T, score, residual)
+    for effect in range(len(modes)):
+        residual[effect, 0] -= modes[effect, 0]
+    return levelwise.congruence(tables, root, zz), residual
 
 
 @kernel
@@ -169,27 +182,3 @@ def _expected_score(incidence: Incidence, terms: Floats, old: Floats, new: Float
             score[row] += terms[1 + count + j, row] * (new[j, row] - old[j, row])
             score[row] += terms[1, row] if j == 0 else 0.0
     return rowwise.totals(incidence, score)
-
-
-@kernel
-def _newton(
-    tables: Tables,
-    pattern: Pattern,
-    root: Floats,
-    zz: Floats,
-    score: Floats,
-    modes: Floats,
-    factor: Floats,
-) -> tuple[float, Floats, Floats, Floats, float]:
-    entries = levelwise.congruence(tables, root, zz)
-    logdet = system.factorise(pattern, entries, 1.0, factor)
-    residual, step = np.empty(modes.shape), np.empty(modes.shape)
-    levelwise.transform(tables, root, T, score, residual)
-    for effect in range(len(modes)):
-        step[effect, 0] = residual[effect, 0] = residual[effect, 0] - modes[effect, 0]
-    system.solve_forward(pattern, factor, step)
-    decrement = 0.0
-    for effect in range(len(modes)):
-        decrement += step[effect, 0] ** 2
-    system.solve_backward(pattern, factor, step)
-    return logdet, step, entries, residual, decrement

@@ -11,8 +11,9 @@ from ranef.algebra.basis import Basis
 from ranef.algebra.cone import Cone
 from ranef.algebra.dense import combine, solve
 from ranef.algebra.layout import Layout
-from ranef.algebra.pattern import Pattern, find_pattern
+from ranef.algebra.pattern import find_pattern
 from ranef.algebra.rowwise import Incidence
+from ranef.algebra.solver import Solver
 from ranef.design.design import Design
 from ranef.families.evaluation import Rowwise, routine
 from ranef.families.family import Family, Response
@@ -37,7 +38,7 @@ class Model:
     offset: Floats | None
     layout: Layout
     cone: Cone
-    pattern: Pattern
+    solver: Solver
     incidence: Incidence
     unit: float = 1.0
     """About what a row tells of eta: the size of the log density's second derivative."""
@@ -79,7 +80,7 @@ class Model:
             offset=offset,
             layout=layout,
             cone=Cone.of_blocks([block.stop - block.start for block in own]),
-            pattern=find_pattern(layout),
+            solver=find_pattern(layout),
             incidence=Incidence.of(layout, self.incidence.z[group.columns], [codes]),
         )
 
@@ -103,7 +104,7 @@ class Units(NamedTuple):
 
 
 def build_model(
-    design: Design, family: Family, response: Response, products: Products
+    design: Design, family: Family, response: Response, products: Products, solver: Solver
 ) -> tuple[Model, Units]:
     (x, incidence), family = standard_columns(design, products), family.suited(response)
     bases = {"mean": products.fixed_basis}
@@ -125,8 +126,9 @@ def build_model(
         to_user[0] = 0.0
         to_user = to_user[:, 1:]
     layout, rowwise = products.layout, Rowwise.of(family, response)
-    pattern, offset = find_pattern(layout), design.rows.offset
-    model = Model(family, rowwise, predictors, offset, layout, products.cone, pattern, incidence)
+    model = Model(
+        family, rowwise, predictors, design.rows.offset, layout, products.cone, solver, incidence
+    )
     return model, Units(to_user, bases, products.group_basis)
 
 

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ranef.algebra import levelwise, system
+from ranef.algebra import levelwise
 from ranef.algebra.blas import (
     N,
     T,
@@ -31,18 +31,20 @@ from ranef.algebra.blas import (
 from ranef.algebra.cone import Cone, roots, to_matrix, unrooted
 from ranef.algebra.dense import times
 from ranef.algebra.levelwise import Tables
-from ranef.algebra.pattern import Pattern
+from ranef.algebra.solver import Solver, factorise, least_error
 from ranef.likelihood.information import Moments, average_information
 from ranef.likelihood.products import Sums
 from ranef.runtime.arrays import EPSILON, Floats
 from ranef.runtime.jit import kernel
-from ranef.runtime.threads import interruptibly
+
+Rooted = tuple[Floats, Floats, Floats]
+"""As `roots` gives them."""
 
 
 class Problem(NamedTuple):
     tables: Tables
     cone: Cone
-    pattern: Pattern
+    solver: Solver
     sums: Sums
     rows: int
     df: int
@@ -56,26 +58,38 @@ class Deviance:
 
     def __init__(self, problem: Problem, point: Floats) -> None:
         self.problem, self.point = problem, point
-        # numpy makes the large arrays, because it asks the system for large pages.
-        length = problem.pattern.length
-        self.factor, self.whitened = np.zeros(length), np.empty(problem.sums.zt.shape)
-        """The system's factor, and M Lambda' Z'T inv(L'), which ends with modes / sqrt(rss)."""
-        arguments = (problem, point, self.factor, np.zeros(length), self.whitened)
-        found = interruptibly(length, evaluate_deviance, *arguments)
-        (self.value, self.precision, self.gradient, self.metric), rooted, inverses, moments = found
-        self.noise = 20 * self.precision * problem.rows
+        tables, cone, solver, sums, rows, *_ = problem
+        self.whitened = whitened = np.empty(sums.zt.shape)
+        """M Lambda' Z'T inv(L'), which ends with modes / sqrt(rss)."""
+        rooted, entries = assemble(tables, cone, sums, point, whitened)
         self.variances, self.root, self.unroot = rooted
         """G's eigenvalues, Lambda, and inv(Lambda'), which turns M Lambda' Z'v into Z' inv(V) v."""
-        self.unwhiten, self.inverse = inverses
-        """inv(L), and M's entries."""
-        self.moments = Moments(*moments)
+        self.factor = factor = factorise(solver, entries, self.root)
+        self.inverse, traces = factor.invert(tables, entries)
+        """M's entries."""
+        system = traces, sums.tt, factor.solve_with_gram(whitened)
+        summary, self.unwhiten, moments = conclude(
+            tables, cone, problem[4:], rooted, system, whitened
+        )
+        """inv(L)."""
+        value, rounding, self.gradient, self.metric = summary
+        self.value, self.moments = value + factor.logdet, Moments(*moments)
+        self.precision = max(rounding, least_error(solver))
+        self.noise = 20 * rounding * rows + 3 * factor.logdet_error
 
     def moved(self, point: Floats, distance: float) -> "Deviance | None":
         return Deviance(self.problem, point)
 
+    def with_solver(self, solver: Solver) -> "Deviance":
+        return Deviance(self.problem._replace(solver=solver), self.point)
+
     def curvature(self) -> Floats:
-        arrays = self.factor, self.root, self.unroot, self.whitened
-        return curvature(self.problem, *arrays, self.moments, self.gradient)
+        tables, cone, _, sums, _, df, _ = self.problem
+        found = self.root, self.unroot, math.sqrt(df) * self.whitened[:, -1:], self.moments
+        information = average_information(self.factor, tables, cone, sums.zz, *found)
+        return profiled_curvature(
+            *information, self.whitened, self.moments.expected, self.gradient, df
+        )
 
     @property
     def sigma_slopes(self) -> Floats:
@@ -105,68 +119,68 @@ class Deviance:
 
 
 @kernel
-def curvature(
-    problem: Problem,
-    factor: Floats,
-    root: Floats,
-    unroot: Floats,
+def profiled_curvature(
+    information: Floats,
+    spherical: Floats,
     whitened: Floats,
-    moments: Moments,
+    expected: Floats,
     gradient: Floats,
+    df: int,
 ) -> Floats:
-    """Average information in G, with beta and sigma profiled out."""
-    tables, cone, pattern, sums, _, df, _ = problem
-    rank, length = whitened.shape[1] - 1, math.sqrt(df)
-    modes = part(whitened, 0, len(whitened), rank, 1)
-    for effect in range(len(modes)):
-        modes[effect, 0] *= length
-    information, spherical = average_information(
-        tables, cone, pattern, sums.zz, factor, root, unroot, modes, moments
-    )
-    shared = product(whitened, T, spherical, N)
-    for i in range(cone.size):
-        shared[rank, i] = moments.expected[i] / length
+    """From the average information in G, with beta and sigma profiled out."""
+    shared, size = product(whitened, T, spherical, N), len(information)
+    for i in range(size):
+        shared[-1, i] = expected[i] / math.sqrt(df)
     gemm(-1.0, shared, T, shared, N, 1.0, information)
     # The step is linear in sigma^2 G, and sigma^2 changes along it.
-    growth = 1 + dot(moments.expected, solve_small(information, gradient)) / df
+    growth = 1 + dot(expected, solve_small(information, gradient)) / df
     growth = min(max(growth, 0.1), 10.0) if math.isfinite(growth) else 1.0
-    for i in range(cone.size):
-        for j in range(cone.size):
+    for i in range(size):
+        for j in range(size):
             information[i, j] *= growth
     return information
 
 
 @kernel
-def evaluate_deviance(
-    problem: Problem, point: Floats, factor: Floats, room: Floats, whitened: Floats
-) -> tuple[
-    tuple[float, float, Floats, Floats],
-    tuple[Floats, Floats, Floats],
-    tuple[Floats, Floats],
-    tuple[Floats, Floats],
-]:
-    tables, cone, pattern, (zz, zt, tt), rows, df, levels = problem
+def assemble(
+    tables: Tables, cone: Cone, sums: Sums, point: Floats, whitened: Floats
+) -> tuple[Rooted, Floats]:
+    """G's roots and the system's entries. `whitened` gets Lambda' Z'T."""
     variances, root, unroot = roots(cone, point)
-    entries = levelwise.congruence(tables, root, zz)
-    value = system.factorise(pattern, entries, 1.0, factor)
-    levelwise.transform(tables, root, T, zt, whitened)
-    system.solve_forward(pattern, factor, whitened)
+    levelwise.transform(tables, root, T, sums.zt, whitened)
+    return (variances, root, unroot), levelwise.congruence(tables, root, sums.zz)
+
+
+@kernel
+def conclude(
+    tables: Tables,
+    cone: Cone,
+    sizes: tuple[int, int, Floats],
+    rooted: Rooted,
+    system: tuple[Floats, Floats, Floats],
+    whitened: Floats,
+) -> tuple[tuple[float, float, Floats, Floats], Floats, tuple[Floats, Floats]]:
+    """The value less log|A + I|, its precision, gradient and metric; inv(L); and the moments.
+
+    `sizes` ends a `Problem`. `system` has the level sums of A M, T'T, and what M takes from
+    it. `whitened` comes as M Lambda' Z'T.
+    """
+    (rows, df, levels), (variances, root, unroot) = sizes, rooted
+    traces, tt, gram = system
     rank = len(tt) - 1
-    gram = part(tt, 0, rank + 1, 0, rank + 1)
-    gemm(-1.0, whitened, T, whitened, N, 1.0, gram)
-    unwhiten = inverse_cholesky(gram)
+    for a in range(rank + 1):
+        for b in range(rank + 1):
+            gram[a, b] = tt[a, b] - gram[a, b]
+    unwhiten, value = inverse_cholesky(gram), 0.0
     loss = 1.0  # how far the subtraction above, or the factor, magnifies rounding errors
     for j in range(rank + 1):
         value -= 2 * math.log(unwhiten[j, j]) * (df if j == rank else df < rows)
         loss = max(loss, unwhiten[j, j] * unwhiten[j, j])
 
     times_lower_transposed(whitened, unwhiten)
-    system.solve_backward(pattern, factor, whitened)
-    inverse = system.invert(pattern, factor, room)
-    traces, modes = np.zeros(root.shape), np.zeros(root.shape)
-    last = part(whitened, 0, len(zt), rank, 1)
+    modes = np.zeros(root.shape)
+    last = part(whitened, 0, len(whitened), rank, 1)
     levelwise.add_level_products(tables, 1.0, last, last, modes)
-    levelwise.add_product_sums(tables, entries, inverse, traces)
     if df < rows:
         levelwise.add_level_products(tables, -1.0, whitened, whitened, traces)
         add_block(1.0, modes, traces, 0)
@@ -178,4 +192,4 @@ def evaluate_deviance(
         metric[i] = expected[i] / math.sqrt(levels[cone.rows[i]])
         loss = max(loss, variances[cone.rows[i]] * rows / levels[cone.rows[i]])
     summary = value, EPSILON * loss, gradient, to_matrix(cone, metric)
-    return summary, (variances, root, unroot), (unwhiten, inverse), (expected, observed)
+    return summary, unwhiten, (expected, observed)

@@ -7,7 +7,7 @@ import numpy as np
 
 from ranef.algebra.basis import Basis
 from ranef.algebra.cone import to_matrix, to_point
-from ranef.algebra.pattern import find_pattern
+from ranef.algebra.solver import EXACT, Solver, choose_solver
 from ranef.design.design import Design
 from ranef.errors import DataError, RanefError, listing
 from ranef.likelihood.estimate import (
@@ -23,6 +23,7 @@ from ranef.likelihood.linear.satterthwaite import ByMoments, Satterthwaite
 from ranef.likelihood.linear.squares import sums_of_squares
 from ranef.likelihood.linear.uneven import LinearRows, Uneven
 from ranef.likelihood.optimise import WORST_PRECISION, Descent, minimise
+from ranef.likelihood.probing import Probing, settle, solver_as_before
 from ranef.likelihood.products import Products, cross_products
 from ranef.runtime.arrays import Floats
 from ranef.runtime.progress import Progress
@@ -36,24 +37,30 @@ WIDEST_DISPERSION = 1e4
 """The ratio of the largest sigma to the smallest."""
 
 
-def fit_linear(design: Design, response: Floats, method: str) -> Estimate:
+def fit_linear(design: Design, response: Floats, method: str, choice: str) -> Estimate:
     products = cross_products(design, response, design.rows.weights)
     tangled = check_identifiable(design, products)
-    problem = linear_problem(design, products, method)
+    solver = choose_solver(products.layout, EXACT if method == "ANOVA" else choice)
+    problem = linear_problem(design, products, method, solver)
     if method == "ANOVA":
         return _by_moments(design, products, problem)
     with Progress("Fitting") as progress:
-        state, converged, *_ = search(problem, unequal_factors(products), progress)
-        if _is_uneven(design) and state.precision <= WORST_PRECISION:
-            state = _first_uneven(
-                design, LinearRows.of(design, response, products, problem), state.point
-            )
-            if state.point.size > problem.cone.size:
-                state, converged, *_ = minimise(problem.cone, state, _tolerance(problem), progress)
-                _check_dispersion(design, state)
-    if not state.precision <= WORST_PRECISION:
-        raise _too_exact(design)
-    return _estimate(design, products, state, method, converged, tangled)
+
+        def descend(start: Deviance) -> Descent[Deviance]:
+            return minimise(problem.cone, start, _tolerance(problem), progress)
+
+        found = search(problem, unequal_factors(products), progress)
+        if _is_uneven(design) and found.state.precision <= WORST_PRECISION:
+            model = LinearRows.of(design, response, products, problem)
+            found = found._replace(state=_first_uneven(design, model, found.state.point))
+            if found.state.point.size > problem.cone.size:
+                found = descend(found.state)
+        if isinstance(found.state, Uneven):
+            _check_dispersion(design, found.state)
+        if not found.state.precision <= WORST_PRECISION:
+            raise _too_exact(design)
+        found, probing = settle(problem.cone, solver, found, descend, progress)
+    return _estimate(design, products, found.state, method, found.converged, probing, tangled)
 
 
 def restore_linear(
@@ -61,11 +68,16 @@ def restore_linear(
 ) -> Estimate | None:
     """The estimate at a known optimum, or None if that cannot be this design's."""
     if method == "ANOVA":
-        return fit_linear(design, response, method)
+        return fit_linear(design, response, method, EXACT)
     if (found := resume_linear(design, response, method, optimum)) is None:
         return None
     return _estimate(
-        design, *found, method, optimum.converged, check_identifiable(design, found[0])
+        design,
+        *found,
+        method,
+        optimum.converged,
+        optimum.probing,
+        check_identifiable(design, found[0]),
     )
 
 
@@ -81,7 +93,9 @@ def resume_linear(
     )
     if sizes != (products.group_basis.shape, width):
         return None
-    problem = linear_problem(design, products, method)
+    problem = linear_problem(
+        design, products, method, solver_as_before(products.layout, optimum.probing)
+    )
     point = to_point(products.cone, covariance_in(products.group_basis, optimum))
     if _is_uneven(design):
         model = LinearRows.of(design, response, products, problem)
@@ -146,16 +160,17 @@ def _by_moments(design: Design, products: Products, problem: Problem) -> Estimat
     ):
         raise _too_exact(design)
     excess = 1 / (residual * problem.df * state.unwhiten[-1, -1] ** 2)
-    estimate = _estimate(design, products, state, "ANOVA", True, [], excess)
+    estimate = _estimate(design, products, state, "ANOVA", True, None, [], excess)
     raw = ratios * np.square((estimate.scale or 1.0) * products.group_basis.diagonal())
     return replace(estimate, by_moments=raw)
 
 
-def linear_problem(design: Design, products: Products, method: str) -> Problem:
+def linear_problem(design: Design, products: Products, method: str, solver: Solver) -> Problem:
     layout, rows = products.layout, design.rows.length
     df = rows - (len(products.sums.tt) - 1) * (method != "ML")
-    pattern, levels = find_pattern(layout), layout.column_levels
-    return Problem(layout.tables, products.cone, pattern, products.sums, rows, df, levels)
+    return Problem(
+        layout.tables, products.cone, solver, products.sums, rows, df, layout.column_levels
+    )
 
 
 def _tolerance(problem: Problem) -> float:
@@ -202,7 +217,7 @@ def search(problem: Problem, unequal: list[bool], progress: Progress) -> Descent
 
     best = descend(HIGH_START)
     direct = best.steps <= DIRECT_STEPS and min(best.state.variances) > 0
-    if not direct and any(unequal) and problem.pattern.order.size <= FEW_EFFECTS:
+    if not direct and any(unequal) and len(problem.sums.zt) <= FEW_EFFECTS:
         for other in map(descend, RESTARTS):
             tie = 1e-6 if best.converged or not other.converged else -1e-3
             best = other if other.state.value < best.state.value - tie else best
@@ -215,6 +230,7 @@ def _estimate(
     state: Deviance,
     method: str,
     converged: bool,
+    probing: Probing | None,
     tangled: list[str],
     excess: float = 1.0,
 ) -> Estimate:
@@ -238,7 +254,7 @@ def _estimate(
     basis = Basis(transform[:-1, :-1], kept[:-1], null[:-1])
     coefficients = {"mean": Coefficients(beta, beta_root, basis, np.empty((beta.size, 0)))}
     degenerate, covariance = state.variances <= 0, to_matrix(products.cone, state.point)
-    optimum, scale = Optimum(products.group_basis, covariance, converged), sigma
+    optimum, scale = Optimum(products.group_basis, covariance, converged, probing=probing), sigma
     degrees = (ByMoments if method == "ANOVA" else Satterthwaite)(
         state, sigma * products.group_basis.T
     )
@@ -263,7 +279,6 @@ def _estimate(
         degenerate=degenerate,
         modes=state.whitened[:, -1] * math.sqrt(df * excess),
         coupling=state.whitened[:, :-1],
-        pattern=state.problem.pattern,
         factor=state.factor,
         inverse=state.inverse,
         tangled=tangled,

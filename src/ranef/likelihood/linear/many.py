@@ -43,6 +43,7 @@ class Refitter:
             fitted.family.linear
             and not fitted.design.formula.options
             and fitted.estimate.method != "ANOVA"
+            and fitted.estimate.optimum.probing is None
         )
 
     def __init__(self, fitted: Fitted) -> None:

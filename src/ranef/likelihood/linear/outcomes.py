@@ -13,12 +13,14 @@ import numpy as np
 
 from ranef.algebra.blas import dot
 from ranef.algebra.cone import spectrum
+from ranef.algebra.iterative import Iterative
 from ranef.algebra.rowwise import Incidence, weighted_entries, weighted_totals
+from ranef.algebra.solver import choose_solver
 from ranef.design.design import Design
 from ranef.likelihood.identifiability import check_identifiable
 from ranef.likelihood.linear import fit
-from ranef.likelihood.linear.deviance import Problem, evaluate_deviance
-from ranef.likelihood.linear.scoring import face_at, factor_room, moved, score, turn
+from ranef.likelihood.linear.deviance import Problem
+from ranef.likelihood.linear.scoring import evaluate, face_at, moved, score, turn
 from ranef.likelihood.products import Sums, cross_products, standard_columns
 from ranef.runtime.arrays import Floats, Integers, Mask
 from ranef.runtime.jit import helper, kernel
@@ -54,7 +56,7 @@ class _Probes(NamedTuple):
 
 
 class SharedDesign:
-    def __init__(self, design: Design, method: str) -> None:
+    def __init__(self, design: Design, method: str, solver: str) -> None:
         self._design, self._restricted = design, method != "ML"
         products = cross_products(design, None, design.rows.weights)
         self.tangled = bool(check_identifiable(design, products))
@@ -66,7 +68,10 @@ class SharedDesign:
         self._transform = np.ascontiguousarray(products.fixed_basis.transform[self.kept])
         zz, zt, tt = products.sums
         padded = Sums(zz, np.pad(zt, [(0, 0), (0, 1)]), np.pad(tt, (0, 1)))
-        self._problem = fit.linear_problem(design, replace(products, sums=padded), method)
+        self._problem = fit.linear_problem(
+            design, replace(products, sums=padded), method, choose_solver(products.layout, solver)
+        )
+        self.iterative = isinstance(self._problem.solver, Iterative)
         # The starts are those of the general search.
         cone, unequal = products.cone, np.array(fit.unequal_factors(products), bool)
         few = np.array(
@@ -223,7 +228,7 @@ def _with_gaps(
     return Problem(
         whole.tables,
         whole.cone,
-        whole.pattern,
+        whole.solver,
         sums,
         whole.rows - gaps,
         whole.df - gaps,
@@ -287,9 +292,8 @@ def _read(
     problem: Problem, point: Floats, transform: Floats, beta: Floats, variances: Floats
 ) -> Floats:
     """Write the coefficients and their variances at a point, and return the gradient."""
-    (factor, room), width = factor_room(problem), len(transform)
-    found = evaluate_deviance(problem, point, factor, room, np.empty(problem.sums.zt.shape))
-    (_, precision, gradient, _), _, (unwhiten, _), _ = found
+    _, precision, gradient, unwhiten, _ = evaluate(problem, point, np.empty(problem.sums.zt.shape))
+    width = len(transform)
     length = 1 / unwhiten[width, width] if precision < PRECISION else math.nan
     for j in range(width):
         beta[j], variances[j] = -length * dot(transform[j], unwhiten[width]), 0.0

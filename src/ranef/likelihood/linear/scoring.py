@@ -3,22 +3,29 @@
 Newton steps are taken along the face of the cone where the point lies, and then projected back
 (Bertsekas 1982). The Hessian starts as the average information, and near the optimum follows BFGS
 updates. A search that falters is left to the general one in optimise.py.
+The problem's solver must be a `Pattern`.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ranef.algebra.blas import N, T, dot, product, solve_small
+from ranef.algebra import system
+from ranef.algebra.blas import N, T, dot, part, product, solve_small
 from ranef.algebra.cone import Cone, kronecker, spectrum
-from ranef.likelihood.information import Moments
-from ranef.likelihood.linear.deviance import Problem, curvature, evaluate_deviance
+from ranef.algebra.solver import invert_with_traces
+from ranef.likelihood.information import Moments, information_sides
+from ranef.likelihood.linear.deviance import Problem, assemble, conclude, profiled_curvature
 from ranef.likelihood.optimise import NEAR, WORST_PRECISION
 from ranef.runtime.arrays import Floats
 from ranef.runtime.jit import helper
 
 MAX_STEPS, MOST_HALVINGS, NUDGE = 50, 6, 1e-9
+
+
+State = tuple[Floats, Floats, Floats, Moments]
+"""The factor, Lambda, inv(Lambda') and the moments."""
 
 
 class Face(NamedTuple):
@@ -47,14 +54,10 @@ def score(problem: Problem, point: Floats, tolerance: float, unwhiten: Floats) -
     )
     best, decrement, share, halvings = math.inf, math.inf, 1.0, 0
     for steps in range(MAX_STEPS):
-        factor, room = factor_room(problem)
-        found = evaluate_deviance(problem, trial, factor, room, whitened)
-        (value, precision, gradient, _), (_, root, unroot), (own, _), moments = found
+        value, precision, gradient, own, state = evaluate(problem, trial, whitened)
         if value < best + precision * problem.rows and precision < WORST_PRECISION:
             if not (decrement < NEAR and _update(hessian, point, trial, before, gradient)):
-                hessian = curvature(
-                    problem, factor, root, unroot, whitened, Moments(*moments), gradient
-                )
+                hessian = _curvature(problem, state, whitened, gradient)
             for i in range(cone.size):
                 point[i], before[i] = trial[i], gradient[i]
             step, decrement = _newton(face_at(cone, point, gradient), hessian)
@@ -71,10 +74,35 @@ def score(problem: Problem, point: Floats, tolerance: float, unwhiten: Floats) -
 
 
 @helper
-def factor_room(problem: Problem) -> tuple[Floats, Floats]:
-    pattern = problem.pattern
+def evaluate(
+    problem: Problem, point: Floats, whitened: Floats
+) -> tuple[float, float, Floats, Floats, State]:
+    """As `Deviance`: its value, precision, gradient and unwhiten, and what the curvature needs."""
+    tables, cone, _, sums, rows, df, levels = problem
+    pattern: Any = problem.solver
     length = pattern.rows.size + pattern.tail**2 + pattern.order.size
-    return np.zeros(length), np.zeros(length)
+    (rooted, entries), factor = assemble(tables, cone, sums, point, whitened), np.zeros(length)
+    logdet = system.factorise(pattern, entries, 1.0, factor)
+    _, traces = invert_with_traces(tables, entries, pattern, factor, np.zeros(length))
+    solved = traces, sums.tt, system.solve_with_gram(pattern, factor, whitened)
+    summary, unwhiten, moments = conclude(
+        tables, cone, (rows, df, levels), rooted, solved, whitened
+    )
+    state = factor, rooted[1], rooted[2], Moments(*moments)
+    return logdet + summary[0], summary[1], summary[2], unwhiten, state
+
+
+@helper
+def _curvature(problem: Problem, state: State, whitened: Floats, gradient: Floats) -> Floats:
+    (tables, cone, _, sums, _, df, _), (factor, root, unroot, moments) = problem, state
+    pattern: Any = problem.solver
+    modes = part(whitened, 0, len(whitened), whitened.shape[1] - 1, 1)
+    for effect in range(len(modes)):
+        modes[effect, 0] *= math.sqrt(df)
+    spherical, solved = information_sides(tables, cone, sums.zz, root, unroot, modes, moments)
+    system.solve(pattern, factor, solved)
+    information = product(spherical, T, solved, N)
+    return profiled_curvature(information, spherical, whitened, moments.expected, gradient, df)
 
 
 @helper

@@ -21,6 +21,7 @@ from ranef.algebra.rowwise import (
     weighted_totals,
 )
 from ranef.algebra.series import Correlation
+from ranef.algebra.solver import Solver
 from ranef.design.design import Design
 from ranef.errors import FormulaError
 from ranef.likelihood.linear.deviance import Deviance, Problem
@@ -147,6 +148,10 @@ class Uneven(Deviance):
             if too_far or (own.size and correlation is None)
             else Uneven(self.model, point, correlation)
         )
+
+    def with_solver(self, solver: Solver) -> "Uneven":
+        model = self.model._replace(problem=self.model.problem._replace(solver=solver))
+        return Uneven(model, self.point, self.correlation)
 
     def curvature(self) -> Floats:
         """Each row tells 4 about its log(sigma), on the deviance's scale."""

@@ -7,6 +7,7 @@ from ranef.errors import counted
 from ranef.likelihood.estimate import Fitted
 from ranef.posterior.draws import INTEGRATED, PRIOR, Sampled
 from ranef.report.blocks import Block, Code, Heading
+from ranef.report.description import error_bound
 from ranef.report.parts.context import Context, paragraph
 from ranef.report.parts.data import weighting
 from ranef.report.parts.model import words
@@ -53,6 +54,12 @@ def _fitting(context: Context, fitted: Fitted) -> Iterator[str]:
             else f", using adaptive Gauss-Hermite quadrature with {points} points"
         )
     yield f"The model was fitted by {way}."
+    if probing := estimate.optimum.probing:
+        yield (
+            "Its equations were solved by conjugate gradients, with the log-determinant estimated "
+            f"from {probing.probes:,} random probes, which moves no estimate by more than "
+            f"{error_bound(probing)} standard errors."
+        )
     df = f", with {choices['df'].title()} degrees of freedom" * bool(
         design.groupings or design.series
     )
