@@ -175,7 +175,7 @@ def sample(
     prior_only: draw from the priors alone, to see what they predict.
     chains, draws: how many chains, and how many draws each keeps. With 1,000 or more in all, a run
         that is not good enough is followed by up to three longer ones.
-    warmup: the moves in which each NUTS chain adapts; 200 by default.
+    warmup: the moves in which each chain adapts; by default 200 for NUTS and 100 for Gibbs.
     seed: fixes the draws, whatever the number of threads.
     """
     sides = _options(dispersion=dispersion, zero_inflation=zero_inflation)

@@ -74,6 +74,16 @@ class Layout:
         """The number of levels behind each column of a small matrix."""
         return np.array([float(g.levels) for g in self.groups for _ in range(g.width)])
 
+    def of_factors(self, numbers: Sequence[int]) -> "Layout":
+        """With just these, which come in rising order."""
+        groups = [self.groups[number] for number in numbers]
+        cells = {
+            (numbers.index(a), numbers.index(b)): (pair.first_levels, pair.second_levels)
+            for (a, b), pair in self.pairs.items()
+            if a != b and a in numbers and b in numbers
+        }
+        return Layout([own.levels for own in groups], [own.width for own in groups], cells)
+
     def level_sums(self, entries: Floats) -> Floats:
         """The small matrix that sums the levels' diagonal blocks."""
         out = np.zeros((self.width, self.width))

@@ -32,6 +32,10 @@ def elimination_order(layout: Layout) -> tuple[Indices, int]:
     return order, head_size
 
 
+def tail_size(layout: Layout) -> int:
+    return layout.size - elimination_order(layout)[1]
+
+
 def _nested_chain(layout: Layout, sizes: list[int]) -> list[int]:
     """The largest factor, and each factor that all before it are nested in or apart from.
 

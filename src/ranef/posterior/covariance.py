@@ -33,6 +33,16 @@ class Covariances(NamedTuple):
     def size(self) -> int:
         return self.firsts.size + self.shapes.size
 
+    def of_columns(self, columns: Integers) -> "Covariances":
+        """For whole blocks, in order."""
+        owners = np.arange(self.firsts.size).repeat(np.arange(self.firsts.size) - self.firsts)
+        by_column = (own[columns] for own in (self.levels, self.knees, self.powers, self.sd_priors))
+        levels, knees, powers, priors = by_column
+        shapes = self.shapes[np.isin(owners, columns)]
+        return Covariances(
+            columns.searchsorted(self.firsts[columns]), levels, knees, powers, priors, shapes
+        )
+
     def numbers_for(self, root: Floats) -> Floats:
         """Those that give this lower triangular Lambda."""
         soft = np.log1p(np.linalg.norm(root, axis=1) / self.knees) / self.powers

@@ -14,7 +14,7 @@ from ranef.posterior.nuts import MAX_DEPTH, STATISTICS
 from ranef.runtime.arrays import Floats
 from ranef.runtime.memory import require_memory
 
-NUTS, INTEGRATED, PRIOR = METHODS = ("nuts", "integrated", "prior")
+NUTS, INTEGRATED, GIBBS, PRIOR = METHODS = ("nuts", "integrated", "gibbs", "prior")
 MIN_ESS, MAX_RHAT, MAX_EFFECT_RHAT = 400, 1.01, 1.05
 
 
@@ -159,7 +159,9 @@ class Sampled:
     @cached_property
     def effect_rhats(self) -> Floats:
         """Effects that are drawn exactly need none."""
-        checked = self.draws.effects if self.draws.method == NUTS else self.draws.effects[:0]
+        checked = (
+            self.draws.effects if self.draws.method in (NUTS, GIBBS) else self.draws.effects[:0]
+        )
         return plain_rhat(self.draws.by_chain(checked))
 
     @property

@@ -50,6 +50,12 @@ def exact_guide(model: Model, structure: Structure, free: Floats) -> Guide:
     )
 
 
+def find_knees(layout: Layout, guide: Guide, typical: Floats) -> Floats:
+    """For each group column, the sd that one level's rows can just detect."""
+    information = layout.level_sums(guide.entries).diagonal() / layout.column_levels
+    return np.asarray((information[: typical.size] + (10 * typical) ** -2.0) ** -0.5)
+
+
 def predictors_at(model: Model, free: Floats) -> Floats:
     """For x followed by the other free coefficients."""
     density, effects = model.density, model.density.incidence.size

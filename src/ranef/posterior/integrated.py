@@ -20,7 +20,7 @@ from ranef.posterior.model import Model
 from ranef.posterior.structure import Structures, batch_size
 from ranef.posterior.target import Room, Target, condition, placed
 from ranef.runtime.arrays import Floats, Integers
-from ranef.runtime.jit import kernel, lean_kernel
+from ranef.runtime.jit import kernel, lean, lean_kernel
 from ranef.runtime.progress import Progress
 from ranef.runtime.threads import run_in_steps
 
@@ -80,6 +80,12 @@ def is_integrable(model: Model) -> bool:
     return family.linear and normal and not design.sides
 
 
+def row_totals(model: Model) -> tuple[float, float]:
+    """The number of rows, and the weighted sum of squares of the response less the offset."""
+    (response, precisions), kept = model.density.rowwise.data, model.density.rowwise.weights
+    return float(kept.sum()), float(kept * precisions @ (response - model.density.offset) ** 2)
+
+
 class Integrated:
     def __init__(
         self,
@@ -100,11 +106,7 @@ class Integrated:
             np.array([cholesky(own @ own.T) for own in spreads]),
             np.full(len(spreads), 1 / len(spreads)),
         )
-        (response, precisions), kept = model.density.rowwise.data, model.density.rowwise.weights
-        self._rows = (
-            float(kept.sum()),
-            float(kept * precisions @ (response - model.density.offset) ** 2),
-        )
+        self._rows = row_totals(model)
         self._batch = batch_size(structures.exact.cost, mode.position.size)
 
     def warm_up(self) -> int | None:
@@ -169,20 +171,21 @@ class Integrated:
 def _weigh(
     target: Target, rows: float, squares: float, thetas: Floats, room: Room, logs: Floats
 ) -> None:
-    """Turn the proposals' log densities into log importance weights. theta ends with log(sigma).
-
-    `squares` is the weighted sum of squares of the response less the offset.
-    """
-    unused, priors = room.slopes[1], target.density.priors
+    """Turn the proposals' log densities into log importance weights."""
     for draw in range(len(thetas)):
-        log_sigma = thetas[draw, -1]
-        total, _ = condition(target, thetas[draw], room, unused)
-        explained = 0.0
-        for effect in range(len(room.whitened)):
-            explained += room.whitened[effect, 0] ** 2
-        total += (explained - squares * math.exp(-2 * log_sigma)) / 2 - rows * log_sigma
-        total += log_prior(priors, len(priors) - 1, log_sigma)[0]
-        logs[draw] = total - logs[draw] if abs(total) < math.inf else -math.inf
+        logs[draw] = log_marginal(target, rows, squares, thetas[draw], room) - logs[draw]
+
+
+@lean
+def log_marginal(target: Target, rows: float, squares: float, theta: Floats, room: Room) -> float:
+    """The log posterior of theta, which ends with log(sigma), from the `row_totals`."""
+    priors, log_sigma, explained = target.density.priors, theta[-1], 0.0
+    total, _ = condition(target, theta, room, room.slopes[1])
+    for effect in range(len(room.whitened)):
+        explained += room.whitened[effect, 0] ** 2
+    total += (explained - squares * math.exp(-2 * log_sigma)) / 2 - rows * log_sigma
+    total += log_prior(priors, len(priors) - 1, log_sigma)[0]
+    return total if abs(total) < math.inf else -math.inf
 
 
 @kernel

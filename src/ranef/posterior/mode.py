@@ -15,7 +15,7 @@ from ranef.algebra.dense import eigen, solve
 from ranef.errors import DataError
 from ranef.posterior.covariance import Covariances
 from ranef.posterior.density import fill_others, log_density
-from ranef.posterior.guides import exact_guide, used_target
+from ranef.posterior.guides import exact_guide, find_knees, used_target
 from ranef.posterior.model import Model
 from ranef.posterior.structure import Structures
 from ranef.posterior.target import Guide, Room, Target, log_posterior, placed
@@ -82,16 +82,16 @@ def _other_starts(model: Model, guide: Guide) -> Iterator[tuple[Floats, Floats]]
     A group effect or the dispersion can be large enough to let the coefficients follow their
     priors.
     """
-    unit, sizes = model.specification.scales["mean"].unit, _column_sizes(model)
+    unit = model.specification.scales["mean"].unit
     gap = float(
         np.linalg.norm(
             np.linalg.lstsq(guide.prior_precision, guide.prior_score[model.layout.size :])[0]
         )
     )
-    small, wide = np.diag(0.3 * unit / sizes), max(gap / unit, 3.0)
+    small, wide = np.diag(model.typical_sds), max(gap / unit, 3.0)
     if model.covariances.shapes.size:
         yield small / 10, model.start
-    for column in np.eye(sizes.size)[:MOST_STARTS]:
+    for column in np.eye(len(small))[:MOST_STARTS]:
         yield small * (1 + column * wide / 0.3), model.start
     if name := model.specification.family.scale_name:
         first, _, count = model.density.spans[1]
@@ -103,20 +103,18 @@ def _other_starts(model: Model, guide: Guide) -> Iterator[tuple[Floats, Floats]]
         )
 
 
-def _column_sizes(model: Model) -> Floats:
-    return np.asarray(np.sqrt(np.square(model.density.incidence.z).mean(1)))
-
-
 def _climb(
     model: Model, structures: Structures, root: Floats, numbers: Floats, progress: Progress
 ) -> Mode:
     size = structures.exact.layout.size
-    typical = 0.3 * model.specification.scales["mean"].unit / _column_sizes(model)
+    typical = model.typical_sds
     covariances = model.covariances._replace(knees=typical)
     theta, x = np.r_[covariances.numbers_for(root), numbers], np.zeros(size)
     for _ in range(MAX_STEPS):
         exact, room = _settle(model, structures, covariances, theta, x, progress)
-        covariances = covariances._replace(knees=_knees(exact, structures, typical))
+        covariances = covariances._replace(
+            knees=find_knees(structures.exact.layout, exact.guide, typical)
+        )
         theta[: covariances.size] = covariances.numbers_for(room.roots[0])
         exact = exact._replace(covariances=covariances)
         used = used_target(exact, structures, theta)
@@ -191,12 +189,6 @@ def _settle(
             break
     assert room is not None
     return target, room
-
-
-def _knees(target: Target, structures: Structures, typical: Floats) -> Floats:
-    layout, order = structures.exact.layout, typical.size
-    information = layout.level_sums(target.guide.entries).diagonal() / layout.column_levels
-    return np.asarray((information[:order] + (10 * typical) ** -2.0) ** -0.5)
 
 
 def _newton_step(

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -77,6 +78,12 @@ class Model:
     def width(self) -> int:
         """The number of the mean's free coefficients."""
         return int(self.density.spans[0, 2])
+
+    @cached_property
+    def typical_sds(self) -> Floats:
+        """A modest sd for each group column."""
+        sizes = np.sqrt(np.square(self.density.incidence.z).mean(1))
+        return np.asarray(0.3 * self.specification.scales["mean"].unit / sizes)
 
     def without(self, rows: Mask) -> Self:
         """The same model and priors, with these rows' likelihood left out."""

@@ -2,8 +2,11 @@
 
 import numpy as np
 
+from ranef.algebra.ordering import tail_size
+from ranef.algebra.solver import is_costly
 from ranef.posterior.chains import ACCEPTANCE, WARMUP, Chains
 from ranef.posterior.draws import Sampled, Settings
+from ranef.posterior.gibbs import Gibbs
 from ranef.posterior.integrated import Integrated, is_integrable
 from ranef.posterior.mode import find_mode
 from ranef.posterior.model import Model
@@ -11,6 +14,8 @@ from ranef.posterior.structure import Structures
 from ranef.runtime.progress import Progress
 from ranef.runtime.threads import one_blas_thread
 
+GIBBS_TAIL = 300
+"""With more crossed effects than this, a factor for each draw would be slow."""
 FURTHER_RUNS = 3
 """Each has twice the moves between kept draws, or shorter steps, or both."""
 FEWEST_TO_EXTEND = 1_000
@@ -23,6 +28,10 @@ MOST_SATURATION = 0.2
 def sample_posterior(model: Model, settings: Settings, progress: Progress) -> Sampled:
     further = FURTHER_RUNS if settings.total >= FEWEST_TO_EXTEND else 0
     with one_blas_thread(), np.errstate(all="ignore"):
+        if is_integrable(model) and tail_size(model.layout) > GIBBS_TAIL:
+            sampled = _by_gibbs(model, Gibbs(model, settings, progress), further)
+            if not further or sampled.converged or is_costly(model.layout):
+                return sampled
         structures = Structures.of(model)
         start = model, structures, find_mode(model, structures, progress), settings, progress
         if is_integrable(model) and (thinning := (integrated := Integrated(*start)).warm_up()):
@@ -31,6 +40,15 @@ def sample_posterior(model: Model, settings: Settings, progress: Progress) -> Sa
                 if sampled.converged or not further:
                     return sampled
         return _by_nuts(model, Chains(*start), settings, further)
+
+
+def _by_gibbs(model: Model, gibbs: Gibbs, further: int) -> Sampled:
+    gibbs.warm_up()
+    for run in range(further):
+        if (sampled := Sampled(model.specification, gibbs.sample(2**run))).converged:
+            return sampled
+        del sampled  # before the next draws take their room
+    return Sampled(model.specification, gibbs.sample(2**further))
 
 
 def _by_nuts(model: Model, chains: Chains, settings: Settings, further: int) -> Sampled:

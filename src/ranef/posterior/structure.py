@@ -22,15 +22,7 @@ class Structure(NamedTuple):
 
     @classmethod
     def of(cls, own: Layout, links: Collection[tuple[int, int]], width: int) -> Self:
-        """With the cells of these pairs of factors, and that many coefficients."""
-        cells = {
-            link: (own.pairs[link].first_levels, own.pairs[link].second_levels) for link in links
-        }
-        sizes = [(group.levels, group.width) for group in own.groups] + [(1, width)] * bool(width)
-        for a, group in enumerate(own.groups if width else ()):
-            levels = np.arange(group.levels, dtype=np.int32)
-            cells[a, len(own.groups)] = levels, 0 * levels
-        layout = Layout([levels for levels, _ in sizes], [count for _, count in sizes], cells)
+        layout = bordered(own, links, width)
         return cls(layout, find_pattern(layout))
 
     @property
@@ -55,7 +47,8 @@ class Structures(NamedTuple):
     @classmethod
     def of(cls, model: Model) -> Self:
         density, layout = model.density, model.layout
-        links, nested = [(a, b) for a, b in layout.pairs if a != b], _nested_links(layout)
+        links = [(a, b) for a, b in layout.pairs if a != b]
+        nested = [link for chain in nested_chains(layout) for link in combinations(chain, 2)]
         exact = Structure.of(layout, links, model.width)
         per_row = 3 * len(density.spans) + len(density.incidence.z) + 0.3 * len(density.columns)
         rows = 2000 + density.offset.size * per_row
@@ -66,8 +59,18 @@ class Structures(NamedTuple):
         return cls(exact, exact, None, rows + 4 * exact.cost)
 
 
-def _nested_links(layout: Layout) -> list[tuple[int, int]]:
-    """The pairs within chains of nested factors. They make no fill."""
+def bordered(own: Layout, links: Collection[tuple[int, int]], width: int) -> Layout:
+    """With the cells of these pairs of factors, and a last factor of that many coefficients."""
+    cells = {link: (own.pairs[link].first_levels, own.pairs[link].second_levels) for link in links}
+    sizes = [(group.levels, group.width) for group in own.groups] + [(1, width)] * bool(width)
+    for a, group in enumerate(own.groups if width else ()):
+        levels = np.arange(group.levels, dtype=np.int32)
+        cells[a, len(own.groups)] = levels, 0 * levels
+    return Layout([levels for levels, _ in sizes], [count for _, count in sizes], cells)
+
+
+def nested_chains(layout: Layout) -> list[list[int]]:
+    """The factors, in sets that are each nested. The pairs within a set make no fill."""
     chains: list[list[int]] = []
     for b in range(len(layout.groups)):
         for chain in chains:
@@ -76,7 +79,7 @@ def _nested_links(layout: Layout) -> list[tuple[int, int]]:
                 break
         else:
             chains.append([b])
-    return [link for chain in chains for link in combinations(chain, 2)]
+    return chains
 
 
 def batch_size(cost: float, numbers: int) -> int:

@@ -129,7 +129,8 @@ def condition(target: Target, theta: Floats, room: Room, by_theta: Floats) -> tu
 
 
 @lean
-def _place(guide: Guide, z: Floats, room: Room) -> None:
+def place(guide: Guide, z: Floats, room: Room) -> None:
+    """After `condition`, write the x that z stands for."""
     for effect in range(len(room.x)):
         room.x[effect, 0] = room.whitened[effect, 0] + z[effect]
     system.solve_backward(guide.pattern, room.factor, room.x)
@@ -142,7 +143,7 @@ def log_posterior(target: Target, position: Floats, room: Room, gradient: Floats
     theta, by_theta = position[size:], gradient[size:]
     total, kappa = condition(target, theta, room, by_theta)
     x, by_z, by_t = room.x, room.pulls[0], room.pulls[1]
-    _place(guide, position, room)
+    place(guide, position, room)
     total += log_density(
         target.density, room.precision, x, theta[count:], room.scratch, by_z, by_theta[count:]
     )
@@ -193,7 +194,7 @@ def locate(target: Target, positions: Floats, room: Room, free: Floats, roots: F
     size, unused = target.guide.score.size, room.slopes[1]
     for draw in range(len(positions)):
         condition(target, positions[draw, size:], room, unused)
-        _place(target.guide, positions[draw], room)
+        place(target.guide, positions[draw], room)
         for effect in range(size):
             free[draw, effect] = room.x[effect, 0]
         fill_others(target.density.anchor, positions[draw, size + unused.size :], free[draw, size:])

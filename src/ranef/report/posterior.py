@@ -12,7 +12,15 @@ from ranef.inference.bayes.summaries import EQUAL_TAILED, Interval
 from ranef.inference.bayes.tables import coefficient_table, effect_names, parameter_table
 from ranef.inference.coefficients import Scale
 from ranef.posterior.distributions import Prior
-from ranef.posterior.draws import INTEGRATED, MAX_EFFECT_RHAT, MAX_RHAT, MIN_ESS, PRIOR, Sampled
+from ranef.posterior.draws import (
+    GIBBS,
+    INTEGRATED,
+    MAX_EFFECT_RHAT,
+    MAX_RHAT,
+    MIN_ESS,
+    PRIOR,
+    Sampled,
+)
 from ranef.posterior.sampling import FEWEST_TO_EXTEND, MOST_SATURATION
 from ranef.report.description import model_name, observed_lines
 from ranef.report.document import Document, Grid, Section
@@ -97,7 +105,10 @@ def run_lines(sampled: Sampled) -> Iterator[str]:
         yield f"{size}; coefficients{' and group effects' * len(draws.effects[:1])} drawn exactly"
     else:
         thinned = f", keeping one move in {draws.thinning}" * (draws.thinning > 1)
-        yield f"{size}; NUTS{thinned}, {counted(draws.divergences, 'divergence')}"
+        if draws.method == GIBBS:
+            yield f"{size}; collapsed Gibbs{thinned}"
+        else:
+            yield f"{size}; NUTS{thinned}, {counted(draws.divergences, 'divergence')}"
 
 
 def _prior_rows(priors: Mapping[str, Prior]) -> Iterator[list[str]]:
@@ -161,6 +172,11 @@ def _divergence_remedy(sampled: Sampled) -> str:
 def _mixing_remedy(sampled: Sampled) -> str:
     if sampled.draws.settings.total < FEWEST_TO_EXTEND:
         return f"Ask for more draws: {FEWEST_TO_EXTEND:,} or more in all."
+    if sampled.draws.method == GIBBS:
+        return (
+            "The crossed factors are thinly linked, or share a slope that the fixed part lacks. "
+            "Add any such slope to it, or ask for more draws."
+        )
     if sampled.draws.saturation > MOST_SATURATION:
         return (
             "The posterior is long and narrow. Centre the predictors, use narrower priors, or "

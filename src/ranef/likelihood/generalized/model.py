@@ -72,7 +72,7 @@ class Model:
     def of_factor(self, number: int, offset: Floats) -> "Model":
         """The model with one grouping factor left."""
         group = self.layout.groups[number]
-        layout = Layout([group.levels], [group.width], {})
+        layout = self.layout.of_factors([number])
         own = [b for b in self.cone.blocks if group.columns.start <= b.start < group.columns.stop]
         codes = self.incidence.cells[number].view(np.int32)
         return replace(

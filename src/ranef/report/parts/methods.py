@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import ranef
 from ranef.errors import counted
 from ranef.likelihood.estimate import Fitted
-from ranef.posterior.draws import INTEGRATED, PRIOR, Sampled
+from ranef.posterior.draws import GIBBS, INTEGRATED, NUTS, PRIOR, Sampled
 from ranef.report.blocks import Block, Code, Heading
 from ranef.report.description import error_bound
 from ranef.report.parts.context import Context, paragraph
@@ -18,6 +18,13 @@ ESTIMATORS = {
     "REML": "restricted maximum likelihood (REML)",
     "ML": "maximum likelihood",
     "ANOVA": "the method of moments, from expected mean squares",
+}
+SAMPLERS = {
+    NUTS: "the no-U-turn sampler (NUTS)",
+    INTEGRATED: (
+        "a Metropolis sampler for the variance parameters, with the other parameters drawn exactly"
+    ),
+    GIBBS: "a collapsed Gibbs sampler, with slice sampling of the variance parameters",
 }
 USUAL = {"anova": 3, "df": "satterthwaite", "resamples": 1000, "seed": 0, "level": 0.95}
 
@@ -85,14 +92,10 @@ def _sampling(context: Context, sampled: Sampled) -> Iterator[str]:
             f"{seed})."
         )
         return
-    sampler = (
-        "a Metropolis sampler for the variance parameters, with the other parameters drawn exactly"
-        if draws.method == INTEGRATED
-        else "the no-U-turn sampler (NUTS)"
-    )
     rhat, bulk, *_ = sampled.diagnostics
     yield (
-        f"The posterior, under the priors listed above, was sampled by {sampler}, in "
+        f"The posterior, under the priors listed above, was sampled by {SAMPLERS[draws.method]}, "
+        "in "
         f"{counted(chains, 'chain')} of {count:,} draws (seed {seed})."
     )
     yield (
