@@ -4,6 +4,8 @@ import io
 import os
 import threading
 
+import dask
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -15,7 +17,9 @@ from typer.testing import CliRunner
 
 import ranef
 from ranef.cli import app
+from ranef.design import streamed
 from ranef.results.each import Recipe
+from ranef.table import partitions
 
 NUMBERS = ["estimate", "std_error", "df", "p_value", "conf_low"]
 pytestmark = pytest.mark.filterwarnings("ignore::ranef.RanefWarning")
@@ -171,6 +175,8 @@ def test_a_cluster_gives_the_same_numbers(client, sleep):
         yield pd.DataFrame(
             ranef.sample(fit.formula, sleep, seed=1).kfold(3, by="Subject").pointwise
         )
+        odd = sleep[:30].assign(Reaction=lambda own: own["Reaction"].mask(own.index == 9, 3000))
+        yield pd.DataFrame(ranef.sample("Reaction ~ Days", odd, seed=1).loo().pointwise)
         yield ranef.fit_each("~ x + (1 | g)", genes(600, gaps=0.1), outcomes="gene*")
         yield ranef.fit_each("gene1 ~ x", genes(2), by="g")
 
@@ -182,11 +188,41 @@ def test_a_cluster_gives_the_same_numbers(client, sleep):
             assert before < (before := tasks_done(client))
 
 
-def test_a_worker_may_die_in_the_middle(client):
-    def bootstrap():
+@pytest.fixture
+def parts(tmp_path, monkeypatch):
+    """A folder that is streamed."""
+    monkeypatch.setattr(streamed, "MOST_HELD", 0)
+    monkeypatch.setattr(partitions, "PART_ROWS", 50)
+    data = pd.concat([genes(1, seed) for seed in range(20)], ignore_index=True)
+    dd.from_pandas(data, npartitions=36).to_parquet(tmp_path)
+    return tmp_path
+
+
+def streamed_fit(data):
+    return ranef.fit("gene0 ~ scale(x) + f + (1 | g) + (1 | h)", data).predict()
+
+
+def test_a_cluster_sums_the_parts(client, parts):
+    for data in (parts, dd.read_parquet(parts)):
+        with dask.config.set(scheduler="threads"):
+            here, before = streamed_fit(data), tasks_done(client)
+            with ranef.using(client):
+                pd.testing.assert_frame_equal(streamed_fit(data), here, check_exact=True)
+        assert tasks_done(client) > before + 50
+    held = dd.read_parquet(parts).persist()
+    pd.testing.assert_frame_equal(streamed_fit(held), here, rtol=1e-12)
+
+
+@pytest.mark.parametrize("job", ["bootstrap", "sums"])
+def test_a_worker_may_die_in_the_middle(client, parts, job):
+    def work():
+        if job == "sums":
+            return streamed_fit(parts)
         return ranef.fit(
             "correct ~ trial + (1 | learner)", ranef.datasets.load("learning"), "binomial"
         ).bootstrap(1500)
+
+    client.wait_for_workers(2)
 
     def kill(start):
         while not finished.wait(0.02):
@@ -202,11 +238,11 @@ def test_a_worker_may_die_in_the_middle(client):
     )
     (killer := threading.Thread(target=kill, args=(tasks_done(client),))).start()
     with ranef.using(client):
-        found = bootstrap()
+        found = work()
     finished.set()
     killer.join()
     assert killed.is_set()
-    pd.testing.assert_frame_equal(found, bootstrap(), check_exact=True)
+    pd.testing.assert_frame_equal(found, work(), check_exact=True)
 
 
 def test_what_the_shared_design_cannot_settle_is_fitted_alone():

@@ -22,6 +22,7 @@ def ratings(rows=6000, users=400, items=150, seed=0):
     by_item, genre = random.normal(size=(2, items))[:, item], item % 9
     eta = 0.8 * by_user[0] + 0.6 * by_item[0] + 0.3 * x * (1 + by_item[1] + by_user[1])
     eta += 0.5 * random.normal(size=9)[genre]
+    eta += 0.4 * random.normal(size=(users, 9))[user, genre]
     return pd.DataFrame(
         {
             "user": user,

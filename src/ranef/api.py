@@ -14,6 +14,7 @@ from ranef.algebra.solver import AUTO, SOLVERS
 from ranef.design.checks import check_design
 from ranef.design.design import Design, build_design, read_columns, read_frame
 from ranef.design.groups import Levels
+from ranef.design.streamed import Streamed, is_too_large_to_hold, stream_design
 from ranef.errors import RanefError, heard, require_choice, warn, whole
 from ranef.families import find_family
 from ranef.families.family import Family, Response
@@ -26,6 +27,7 @@ from ranef.inference.intervals import check_level
 from ranef.inference.refits.bootstrap import FEWEST_RESAMPLES, MAX_RESAMPLES
 from ranef.inference.refits.power import power_table
 from ranef.inference.wald import SATTERTHWAITE
+from ranef.likelihood.estimate import Fitted
 from ranef.likelihood.fitting import METHODS, choose_method, fit_model, restore_model
 from ranef.posterior.draws import Sampled, Settings
 from ranef.posterior.model import build_model, specify
@@ -38,11 +40,13 @@ from ranef.results.archive import Stored, damaged, read_archive
 from ranef.results.fit import Fit
 from ranef.results.kaplan_meier import KaplanMeier
 from ranef.results.posterior import Posterior
+from ranef.results.streamed import StreamedFit, saved_design
 from ranef.runtime.files import Location, replacing
 from ranef.runtime.memory import reporting_memory
 from ranef.runtime.progress import Progress
 from ranef.runtime.threads import one_blas_thread
 from ranef.table.files.file import File
+from ranef.table.partitions import partitions_of
 
 MAX_CHAINS, MAX_DRAWS = 1_000, 10_000_000
 Made = TypeVar("Made", Fit, Posterior)
@@ -67,7 +71,8 @@ def fit(
 
     formula: lme4's language, such as "Reaction ~ Days + (Days | Subject)".
     data: a pandas or polars frame, an Arrow table, a dict of columns, or a file that `read` can
-        open. A row with a gap in any of the model's columns is left out.
+        open. A row with a gap in any of the model's columns is left out. A linear model streams a
+        large polars LazyFrame, Dask frame or folder of Parquet files, and never holds its rows.
     family: gaussian, binomial, poisson, negbinomial, gamma, beta or ordinal; or for a response
         Surv() or Interval(), cox, weibull, exponential, lognormal or loglogistic.
     link: the family's usual one, or logit, probit, cloglog, log, identity or inverse.
@@ -89,11 +94,13 @@ def fit(
     require_choice("solver", solver, SOLVERS)
     method, points = choose_method(chosen, method), _points(quadrature)
     with reporting_memory(), heard() as said:
-        design, response = _observe(formula, sides, data, chosen, weights, levels)
+        design, response = _observe(
+            formula, sides, data, chosen, weights, levels, chosen.linear and not sides
+        )
         fitted = fit_model(design, chosen, response, method, points, solver)
     for note in cautions(fitted):
         warn(note)
-    return _remembering(Fit(fitted), data, said)
+    return _remembering(_as_fit(fitted), data, said)
 
 
 def fit_each(
@@ -139,7 +146,7 @@ def fit_each(
     )
     with reporting_memory():
         table, columns = read_columns(
-            model, data, weights, {} if levels is None else levels, [by] if by else []
+            model, data, weights, {} if levels is None else levels, [by] if by else [], whole=not by
         )
         return (
             each.by_subset(recipe, table, columns, by)
@@ -218,7 +225,9 @@ def compare(
     Posteriors, or results of their `loo` or `kfold`, get elpd, its difference from the best with
     that difference's standard error, stacking weights and a verdict.
     """
-    fits = [own._fitted for own in models if isinstance(own, Fit)]
+    fits = [
+        (own._with_rows if bootstrap else own)._fitted for own in models if isinstance(own, Fit)
+    ]
     others = [own for own in models if isinstance(own, Posterior | CrossValidation)]
     if len(models) < 2 or len(models) not in (len(fits), len(others)):
         raise RanefError(
@@ -318,7 +327,15 @@ def power(
     count = whole("simulations", simulations, FEWEST_RESAMPLES, MAX_RESAMPLES)
     with reporting_memory():
         return power_table(
-            fit._fitted, term, counts, sizes, group, count, alpha, df, whole("seed", seed, 0)
+            fit._with_rows._fitted,
+            term,
+            counts,
+            sizes,
+            group,
+            count,
+            alpha,
+            df,
+            whole("seed", seed, 0),
         )
 
 
@@ -402,7 +419,13 @@ def load(path: Location) -> Fit | Posterior:
     model = read_formula(saved.formula, saved.sides)
     if set(model.columns(saved.weights)) != set(saved.frame.columns):
         raise damaged(path)
-    design = build_design(model, saved.frame, saved.weights)
+    design: Design | None = None
+    if saved.digest is None:
+        design = build_design(model, saved.frame, saved.weights)
+    elif family.linear and saved.method in METHODS:
+        design = saved_design(model, saved.frame, saved.weights, saved.digest)
+    if design is None:
+        raise damaged(path)
     if isinstance(saved.result, Stored):
         priors, draws = saved.result
         specification = specify(design, family, family.response(design), read_priors(priors))
@@ -411,8 +434,12 @@ def load(path: Location) -> Fit | Posterior:
     elif saved.method in METHODS and (
         fitted := restore_model(design, family, saved.method, saved.result)
     ):
-        return Fit(fitted)
+        return _as_fit(fitted)
     raise damaged(path)
+
+
+def _as_fit(fitted: Fitted) -> Fit:
+    return StreamedFit(fitted) if isinstance(fitted.design, Streamed) else Fit(fitted)
 
 
 def _remembering(model: Made, data: Any, said: list[str]) -> Made:
@@ -440,12 +467,17 @@ def _observe(
     family: Family,
     weights: str | None,
     levels: Mapping[str, Sequence[object]] | None,
+    may_stream: bool = False,
 ) -> tuple[Design, Response]:
-    model = read_formula(formula, sides)
-    frame = read_frame(model, data, weights, {} if levels is None else levels)
-    design = build_design(model, frame, weights)
+    model, levels = read_formula(formula, sides), {} if levels is None else levels
+    data = partitions_of(data) or data
+    design: Design
+    if may_stream and is_too_large_to_hold(model, data, weights, levels):
+        design = stream_design(model, data, weights, levels)
+    else:
+        design = build_design(model, read_frame(model, data, weights, levels), weights)
     response = family.response(design)
-    check_design(design)
+    check_design(design.sampled if isinstance(design, Streamed) else design)
     return design, response
 
 

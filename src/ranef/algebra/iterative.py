@@ -14,7 +14,7 @@ about a factor of few levels, so such factors form a border that is solved for c
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -58,6 +58,8 @@ class _Sample(NamedTuple):
     left: Floats
     right: Floats
     logs: Floats = np.empty(0)
+    between: bool = False
+    """Whether it counts only between factors."""
 
 
 class _Border(NamedTuple):
@@ -150,57 +152,79 @@ class Probed:
     @cached_property
     def _estimates(self) -> _Estimates:
         """The traces are those of I - M, whose error is far less than that of A M."""
-        links, own = self._links, self._reduced.own_inverse
-        layout, tables = links.layout, links.layout.tables
-        inverse, logs = self._sampled(tables.rows, tables.columns)
-        within = slice(layout.pairs[(len(layout.groups) - 1,) * 2].entries.stop)
-        rest, shrunk = slice(own.size, within.stop), -inverse[within]
-        shrunk[rest] = self._border.traces[
-            tables.rows[rest] - links.size, tables.columns[rest] - links.size
+        links, own, entries = self._links, self._reduced.own_inverse, self._entries
+        layout, (_, pairs, rows, columns) = links.layout, links.layout.tables
+        within = pairs[len(layout.groups) - 1, 3]
+        inverse, logs = self._sampled(rows, columns, within)
+        shrunk, border = -inverse[:within], slice(own.size, within)
+        shrunk[border] = self._border.traces[
+            rows[border] - links.size, columns[border] - links.size
         ]
-        inverse[: own.size] += own
         for (a, b), pair in links.pairs.items():
             left, right = (links.pairs[c, c].blocks(own) for c in (a, b))
-            _, _, first, second, _ = pair
             if a == b:
-                pair.blocks(shrunk)[:] += np.einsum(
-                    "ajb,bjc->ajc", left, pair.blocks(self._entries)
-                )
+                through_head = _by_level(_by_level(left, self._reduced.absorbed[a]), left)
+                pair.blocks(inverse)[:] += left + through_head
+                pair.blocks(shrunk)[:] += _by_level(left, pair.blocks(entries)) - through_head
             else:
-                sparse.subtract_sandwiches(
-                    left, first, pair.blocks(self._entries), right, second, pair.blocks(inverse)
-                )
+                sides = left, pair.first_levels, pair.blocks(entries), right, pair.second_levels
+                sparse.subtract_sandwiches(*sides, pair.blocks(inverse))
         return _Estimates(logs, inverse, layout.level_sums(shrunk))
 
-    def _sampled(self, rows: Indices, columns: Indices) -> tuple[Floats, Floats]:
-        """F M F' and the border's part at these places, and the probes' logarithms."""
+    def _sampled(self, rows: Indices, columns: Indices, within: int = 0) -> tuple[Floats, Floats]:
+        """F M F' and the border's part at these places, and the probes' logarithms.
+
+        The first places are `within` a level, where the head's own share is known, and left out.
+        """
         out, logs = np.zeros(rows.size), []
-        for left, right, own in self._samples():
-            padding = [(0, self._links.layout.size - len(left)), (0, 0)]
-            sparse.add_outer(rows, columns, np.pad(left, padding), np.pad(right, padding), out)
+        for left, right, own, between in self._samples():
+            padding, span = (
+                [(0, self._links.layout.size - len(left)), (0, 0)],
+                slice(within * between, None),
+            )
+            sides = np.pad(left, padding), np.pad(right, padding)
+            sparse.add_outer(rows[span], columns[span], *sides, out[span])
             logs.append(own)
         return out, np.concatenate(logs)
 
     def _samples(self) -> Iterator[_Sample]:
-        reduced, nothing = self._reduced, np.zeros((self._links.size, LANES))
-        coarse = [reduced.conditional(own, nothing) for own in in_lanes(reduced.coarse)]
+        coarse = list(map(self._conditional, in_lanes(self._reduced.coarse)))
         yield from (_Sample(own, own / 2) for own in coarse + in_lanes(self._border.root))
         turns = (self._turn[group.columns, group.columns] for group in self._links.groups)
-        colour = flatten([_turned_roots(*pair) for pair in zip(turns, reduced.blocks, strict=True)])
-        numbers = range(self._solver.probes // LANES)
-        yield from run_in_waves(lambda number: self._sample(colour, number), numbers)
+        colour = flatten(
+            [_turned_roots(*pair) for pair in zip(turns, self._reduced.blocks, strict=True)]
+        )
+        for own in run_in_waves(partial(self._probe, colour), range(self._solver.probes // LANES)):
+            yield from own
 
-    def _sample(self, colour: Floats, number: int) -> _Sample:
+    def _probe(self, colour: Floats, number: int) -> list[_Sample]:
+        """M is inv(D) in the head, plus the lifted inverse of S."""
         reduced, random = self._reduced, np.random.default_rng([self._solver.seed, number])
         bits = np.unpackbits(np.frombuffer(random.bytes(self._links.size * LANES // 8), np.uint8))
-        probe = reduced.times(colour, 2.0 * bits.reshape(-1, LANES) - 1)
-        head, rest = reduced.precondition(probe, slice(1)), probe[self._links.head :]
+        probe, share = (
+            reduced.times(colour, 2.0 * bits.reshape(-1, LANES) - 1),
+            0.5 / self._solver.probes,
+        )
+        rest = probe[self._links.head :]
         found = reduced.iterate(reduced.apart(rest), PROBED)
         left, right = (
-            reduced.conditional(reduced.deflated(own), head)
-            for own in (found.x, reduced.downhill(rest))
+            self._conditional(reduced.deflated(own)) for own in (found.x, reduced.downhill(rest))
         )
-        return _Sample(left, right / (2 * self._solver.probes), found.log_forms())
+        samples = [_Sample(left, share * right, found.log_forms())]
+        if self._links.in_rest:
+            head = reduced.conditional(reduced.precondition(probe, slice(1)))
+            samples.append(_Sample(head, share * head, between=True))
+        return samples
+
+    def _conditional(self, rest: Floats) -> Floats:
+        """F times the lifted vector, whose head is its own conditional mean already."""
+        x = self._reduced.lift(rest)
+        x[self._links.head :] = self._reduced.conditional(x)[self._links.head :]
+        return x
+
+
+def _by_level(left: Floats, right: Floats) -> Floats:
+    return np.asarray(np.einsum("ajb,bjc->ajc", left, right))
 
 
 def _turned_roots(turn: Floats, blocks: Floats) -> Floats:

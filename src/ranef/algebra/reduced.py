@@ -50,10 +50,13 @@ class Reduced:
         self.own_inverse = flatten([_inverted(blocks.swapaxes(0, 1)) for blocks in own])
         """Of the system's block for each level."""
         middle = layout.pairs[0, 0].blocks(self.own_inverse)
+        absorbed = [np.zeros(blocks.shape) for blocks in own]
         for b in range(1, len(own)):
             _, _, first, second, _ = pair = layout.pairs[0, b]
-            sparse.subtract_absorbed(middle, first, pair.blocks(entries), second, own[b])
-        self.blocks = [blocks.swapaxes(0, 1) for blocks in own]
+            sparse.add_absorbed(middle, first, pair.blocks(entries), second, absorbed[b])
+        self.absorbed = absorbed
+        """Each factor's blocks of B' inv(D) B."""
+        self.blocks = [(a - b).swapaxes(0, 1) for a, b in zip(own, absorbed, strict=True)]
         """Those of D, and then those of P."""
         self._inverse = flatten([middle.swapaxes(0, 1), *map(_inverted, self.blocks[1:])])
 
@@ -120,14 +123,9 @@ class Reduced:
         x[self._head :] = rest
         return np.asarray(x)
 
-    def conditional(self, rest: Floats, head: Floats) -> Floats:
-        """Each level's mean given all others, where they are lift(rest) + head."""
-        x = self.lift(rest)
-        pulled = -self._across(x + head)
-        x[self._head :] = 0.0
-        for matrix in self._links.own[1:]:
-            add_product(matrix, self.own_inverse, pulled, x)
-        return x
+    def conditional(self, x: Floats) -> Floats:
+        """The rest's rows of F x: each level's mean given all others. The head's become zero."""
+        return self.times(self.own_inverse, -self._across(x), slice(1, None))
 
     def precondition(self, x: Floats, factors: slice) -> Floats:
         return self.times(self._inverse, x, factors)

@@ -72,14 +72,12 @@ def subtract_sandwiches(
 
 
 @lean_kernel
-def subtract_absorbed(
-    middle: Floats, first: Codes, blocks: Floats, second: Codes, out: Floats
-) -> None:
-    """From each second level, take B' middle B for the block B of each of its cells."""
+def add_absorbed(middle: Floats, first: Codes, blocks: Floats, second: Codes, out: Floats) -> None:
+    """To each second level, add B' middle B for the block B of each of its cells."""
     for a in range(len(middle)):
         for b in range(len(middle)):
             for c in range(len(out)):
                 for d in range(len(out)):
                     for cell in range(first.size):
                         i, j = np.uint32(first[cell]), np.uint32(second[cell])
-                        out[c, j, d] -= blocks[a, cell, c] * middle[a, i, b] * blocks[b, cell, d]
+                        out[c, j, d] += blocks[a, cell, c] * middle[a, i, b] * blocks[b, cell, d]

@@ -73,7 +73,7 @@ def source(name: str, read: list[str] | None, stack: list[str] | None) -> object
     """A file wins over an example of the same name."""
     from ranef.table.files.file import File
 
-    found = os.path.isfile(name)  # noqa: PTH113 (Path's raises for a long name)
+    found = os.path.isfile(name) or (os.path.isdir(name) and name not in datasets.names())  # noqa: PTH112, PTH113 (Path's raises for a long name)
     if not found and name in datasets.names():
         if read or stack:
             raise ranef.RanefError(f"--read and --stack are for files, and {name!r} is an example.")

@@ -1,6 +1,6 @@
 """scale, poly, bs and ns: transforms that learn constants from the fitted rows.
 
-Each takes those rows and returns a function from any values, shape (n,), to columns, shape
+Each takes those rows' values and returns a function from any values, shape (n,), to columns, shape
 (width, n). The columns equal those of R's function of the same name. A ValueError is a complaint
 about the user's arguments.
 """
@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from ranef.design.values import Values
 from ranef.runtime.arrays import Floats
 from ranef.runtime.memory import require_memory
 
@@ -21,13 +22,19 @@ MAX_DEGREE = 25
 MAX_SPLINE_COLUMNS = 500
 
 
-def scale(x: Floats, center: Any = True, scale: Any = True) -> Transform:
+def scale(x: Values, center: Any = True, scale: Any = True) -> Transform:
     """Subtract the mean and divide by the sd (with n - 1), or use the numbers given."""
-    origin = x.mean() * center if isinstance(center, bool) else _number("center", center)
-    spread = np.sqrt(np.sum((x - origin) ** 2) / max(x.size - 1, 1))
-    unit = spread**scale if isinstance(scale, bool) else _number("scale", scale)
-    if not unit > 0 or (scale is True and center is True and np.ptp(x) == 0):
-        raise ValueError("the values do not vary")
+
+    def learn() -> list[float]:
+        count, mean, least, most = x.outline
+        origin = mean * center if isinstance(center, bool) else _number("center", center)
+        spread = np.sqrt(x.total(lambda own: (own - origin) ** 2) / max(count - 1, 1))
+        unit = spread**scale if isinstance(scale, bool) else _number("scale", scale)
+        if not unit > 0 or (scale is True and center is True and least == most):
+            raise ValueError("the values do not vary")
+        return [origin, unit]
+
+    origin, unit = x.settle(learn)
     return partial(_standardise, origin, unit)
 
 
@@ -35,21 +42,31 @@ def _standardise(origin: float, unit: float, x: Floats) -> Floats:
     return ((x - origin) / unit)[None]
 
 
-def poly(x: Floats, degree: Any = 1.0, raw: Any = False) -> Transform:
+def poly(x: Values, degree: Any = 1.0, raw: Any = False) -> Transform:
     """Orthonormal polynomials, by the three-term recurrence (Kennedy and Gentle 1980)."""
     powers = _whole("degree", degree, 1, MAX_DEGREE)
     if raw is True:
         return partial(_powers, powers)
-    if (distinct := np.unique(x).size) <= powers:
+    origin, *rest = x.settle(partial(_learn_recurrence, x, powers))
+    if len(rest) != 2 * powers + 1:
+        raise ValueError("its constants are for another degree")
+    return partial(_recurrence, origin, rest[:powers], rest[powers:])
+
+
+def _learn_recurrence(x: Values, powers: int) -> list[float]:
+    """The origin, the shifts and the norms."""
+    if (distinct := x.distinct(powers + 1)) <= powers:
         raise ValueError(f"the degree must be below the number of distinct values, {distinct}")
-    origin, shifts, norms = float(x.mean()), list[float](), [math.sqrt(x.size)]
-    columns = [np.zeros_like(x), np.full_like(x, 1 / norms[0])]
+    count, origin, *_ = x.outline
+    shifts, norms = list[float](), [math.sqrt(count)]
     for _ in range(powers):
-        shifts.append(float((x - origin) @ columns[-1] ** 2))
-        column = (x - origin - shifts[-1]) * columns[-1] - norms[-1] * columns[-2]
-        norms.append(float(np.linalg.norm(column)))
-        columns.append(column / norms[-1])
-    return partial(_recurrence, origin, shifts, norms)
+        shifts.append(
+            x.total(lambda own: (own - origin) * _columns(origin, shifts, norms, own)[-1] ** 2)
+        )
+        norms.append(
+            math.sqrt(x.total(lambda own: _columns(origin, shifts, [*norms, 1], own)[-1] ** 2))
+        )
+    return [origin, *shifts, *norms]
 
 
 def _powers(degree: int, x: Floats) -> Floats:
@@ -57,14 +74,18 @@ def _powers(degree: int, x: Floats) -> Floats:
 
 
 def _recurrence(origin: float, shifts: list[float], norms: list[float], x: Floats) -> Floats:
+    return np.array(_columns(origin, shifts, norms, x)[2:])
+
+
+def _columns(origin: float, shifts: list[float], norms: list[float], x: Floats) -> list[Floats]:
     columns = [np.zeros_like(x), np.full_like(x, 1 / norms[0])]
     for shift, (before, after) in zip(shifts, pairwise(norms), strict=True):
         columns.append(((x - origin - shift) * columns[-1] - before * columns[-2]) / after)
-    return np.array(columns[2:])
+    return columns
 
 
 def bs(
-    x: Floats,
+    x: Values,
     df: Any = None,
     knots: Any = None,
     degree: Any = 3.0,
@@ -78,11 +99,16 @@ def bs(
 
 
 def _spline_columns(spline: Any, first: int, x: Floats) -> Floats:
+    _require_room(spline, x)
     return np.ascontiguousarray(spline(x).T[first:])
 
 
+def _require_room(spline: Any, x: Floats) -> None:
+    require_memory(3 * len(spline.c) * x.size, "the spline's columns", "Use a smaller df.")
+
+
 def ns(
-    x: Floats, df: Any = None, knots: Any = None, intercept: Any = False, boundary_knots: Any = None
+    x: Values, df: Any = None, knots: Any = None, intercept: Any = False, boundary_knots: Any = None
 ) -> Transform:
     """Natural cubic splines: no curvature at the boundary knots, and straight beyond them."""
     first = int(intercept is not True)
@@ -92,22 +118,33 @@ def ns(
 
 
 def _natural_columns(spline: Any, first: int, natural: Floats, x: Floats) -> Floats:
+    _require_room(spline, x)
     inside = np.clip(x, spline.t[0], spline.t[-1])
     columns = spline(inside) + (x - inside)[:, None] * spline(inside, nu=1)
     return np.asarray(natural.T @ columns.T[first:])
 
 
-def _b_splines(x: Floats, degree: int, least: int, df: Any, knots: Any, boundary: Any) -> Any:
-    """All B-splines on the knots. `least` is the df with no inner knot; more go at quantiles."""
+def _b_splines(x: Values, degree: int, least: int, df: Any, knots: Any, boundary: Any) -> Any:
+    """All B-splines on the knots. `least` is the df with no inner knot."""
     from scipy.interpolate import BSpline
 
-    ends = np.array([x.min(), x.max()]) if boundary is None else _sorted("Boundary.knots", boundary)
-    within = x[(x >= ends[0]) & (x <= ends[-1])]
-    if ends.size != 2 or ends[0] == ends[1] or not within.size:
+    first, *inner, last = x.settle(partial(_learn_knots, x, least, df, knots, boundary))
+    every = np.array([first] * (degree + 1) + inner + [last] * (degree + 1))
+    return BSpline(every, np.eye(len(inner) + degree + 1), degree)
+
+
+def _learn_knots(x: Values, least: int, df: Any, knots: Any, boundary: Any) -> list[float]:
+    """Inner knots that are not given go at quantiles."""
+    ends = np.array(x.outline[2:]) if boundary is None else _sorted("Boundary.knots", boundary)
+    if (
+        ends.size != 2
+        or ends[0] == ends[1]
+        or not (boundary is None or x.total(lambda own: 1.0 * (own >= ends[0]) * (own <= ends[1])))
+    ):
         raise ValueError("it needs two different boundary knots, with values between them")
     if knots is None:
         count = 0 if df is None else _whole("df", df, least, MAX_SPLINE_COLUMNS) - least
-        inner = np.quantile(within, np.linspace(0, 1, count + 2)[1:-1])
+        inner = x.quantiles(np.linspace(0, 1, count + 2)[1:-1], *ends)
     else:
         inner = _sorted("knots", knots)
     if inner.size > MAX_SPLINE_COLUMNS:
@@ -117,10 +154,7 @@ def _b_splines(x: Floats, degree: int, least: int, df: Any, knots: Any, boundary
             f"its knots must lie strictly between {ends[0]:g} and {ends[1]:g}. "
             "Give other knots, or a smaller df"
         )
-    width = inner.size + degree + 1
-    require_memory(3 * width * x.size, "the spline's columns", "Use a smaller df.")
-    every = np.concatenate([[ends[0]] * (degree + 1), inner, [ends[1]] * (degree + 1)])
-    return BSpline(every, np.eye(width), degree)
+    return [ends[0], *inner, ends[1]]
 
 
 def _number(name: str, value: Any) -> float:

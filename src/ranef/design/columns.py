@@ -83,7 +83,9 @@ class Columns:
         for term in self.terms:
             block = term.parts[0].values(variables, rows) if term.parts else np.ones((1, 1))
             for part in term.parts[1:]:
-                block = (part.values(variables, rows)[:, None] * block).reshape(-1, out.shape[1])
+                block = (part.values(variables, rows)[:, None] * block).reshape(
+                    part.width * len(block), out.shape[1]
+                )
             out[term.span] = block
         return out
 

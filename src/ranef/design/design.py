@@ -11,14 +11,22 @@ import numpy as np
 from ranef.design.columns import Columns, code_terms
 from ranef.design.encoder import Encoder, Variables
 from ranef.design.expressions import makes_factor
-from ranef.design.frame import Frame
+from ranef.design.frame import Frame, Tally
 from ranef.design.groups import Crossing, Grouping, Levels, by_grouping, cross
 from ranef.design.series import Series, read_series
 from ranef.errors import DataError, RanefError
 from ranef.formula.syntax import Name, Node, Place
 from ranef.formula.terms import Formula
 from ranef.runtime.arrays import Codes, Floats, Integers
-from ranef.table.columns import Column, gaps, in_date_order, take, with_dates, with_levels
+from ranef.table.columns import (
+    Column,
+    as_numbers,
+    gaps,
+    in_date_order,
+    take,
+    with_dates,
+    with_levels,
+)
 from ranef.table.dates import date_text
 from ranef.table.factor import Factor
 from ranef.table.table import Table
@@ -69,6 +77,33 @@ class Design:
     groupings: tuple[Grouping, ...]
     rows: Rows
 
+    @property
+    def sample(self) -> Rows:
+        """Fitted rows that have every level, and each column's extremes. Here, all of them."""
+        return self.rows
+
+    @property
+    def tally(self) -> Tally:
+        return self.rows.frame.tally
+
+    @property
+    def length(self) -> int:
+        """The number of fitted rows."""
+        return self.rows.length
+
+    @property
+    def log_weights(self) -> float:
+        """Their sum."""
+        return 0.0 if self.rows.weights is None else float(np.log(self.rows.weights).sum())
+
+    def mean_of(self, name: str, counts: Floats | None = None) -> float:
+        """Of a column's `as_numbers`."""
+        return float(np.average(as_numbers(self.rows.frame.columns[name]), weights=counts))
+
+    def for_formula(self, formula: Formula) -> "Design":
+        """For the same rows, and some of the same variables."""
+        return build_design(formula, self.rows.frame, self.weights_name, self.encoder.afresh())
+
     @cached_property
     def group_spans(self) -> list[slice]:
         """Where each grouping's columns stand among those of all groupings."""
@@ -93,7 +128,7 @@ class Design:
 
     @cached_property
     def crossings(self) -> dict[tuple[int, int], Crossing]:
-        codes = self.rows.codes
+        codes = self.sample.codes
         return {(a, b): cross(codes[a], codes[b]) for a, b in combinations(range(len(codes)), 2)}
 
     def cells(self, a: int, b: int) -> Codes:
@@ -101,7 +136,7 @@ class Design:
         return self.rows.codes[a] if a == b else self.crossings[a, b].cells
 
     def holds_dates(self, name: str) -> bool:
-        column = self.rows.frame.columns.get(name)
+        column = self.sample.frame.columns.get(name)
         return name in self.encoder.origins and isinstance(column, Factor) and column.days[1]
 
     def spelled(self, name: str, number: float, digits: int = 6) -> str:
@@ -110,7 +145,7 @@ class Design:
 
     def is_factor(self, name: str, nodes: Sequence[Node] = ()) -> bool:
         """Whether the model, or just these of its variables, reads a column as labels."""
-        column, formula = self.rows.frame.columns[name], self.formula
+        column, formula = self.sample.frame.columns[name], self.formula
         nodes = nodes or [*formula.variables(True, self.sides), *formula.offsets]
         return (
             any(makes_factor(node, name) for node in nodes)
@@ -147,16 +182,16 @@ class Design:
         self, data: Any, slopes: bool, groups: bool, sides: Collection[str], more: Collection[str]
     ) -> Rows:
         """Encode new data, for the parts of the model and the further columns that are named."""
-        fitted = self.rows.frame.columns
+        fitted = self.sample.frame.columns
         dated = [name for name in self.encoder.origins if name not in self.formula.label_columns()]
         as_text = [
             n
             for n, c in fitted.items()
             if isinstance(c, Factor) and c.holds_text and n not in dated
         ]
-        table = Table(data, as_text)
         weights_name = self.weights_name if self.weights_name in more else None
         names = list(dict.fromkeys([*self.formula.predictor_columns(slopes, groups, sides), *more]))
+        table = Table(data, as_text, names)
         table.require(names, "The new data")
         columns = {
             n: self._like_dates(n, table.column(n)) if n in dated else table.column(n)
@@ -205,18 +240,15 @@ def read_columns(
     weights: str | None,
     levels: Mapping[str, Sequence[object]],
     labels: Collection[str] = (),
+    whole: bool = False,
 ) -> tuple[Table, dict[str, Column]]:
-    """`labels` names further columns that keep their spelling in a file."""
-    if not isinstance(weights, str | None):
-        raise RanefError("weights must be a column's name. Add the weights to the data first.")
-    if not isinstance(levels, Mapping) or any(
-        isinstance(order, str | set) or not hasattr(order, "__len__") for order in levels.values()
-    ):
-        raise RanefError("levels must map names to lists, as in {'dose': ['low', 'high']}.")
-    table = Table(
-        data, (formula.label_columns() | {*labels}.difference(formula.columns(weights))) - {weights}
-    )
+    """`labels` names further columns that keep their spelling in a file. With `whole`, the table
+    keeps the columns that are not named too.
+    """
+    check_options(weights, levels)
     names = formula.columns(weights)
+    as_text = (formula.label_columns() | {*labels}.difference(names)) - {weights}
+    table = Table(data, as_text, None if whole else [*names, *levels, *labels])
     table.require([*names, *levels], "The data")
     columns = {name: table.column(name) for name in names}
     for name in levels.keys() & columns.keys():
@@ -231,23 +263,39 @@ def read_columns(
     return table, columns
 
 
+def check_options(weights: object, levels: object) -> None:
+    if not isinstance(weights, str | None):
+        raise RanefError("weights must be a column's name. Add the weights to the data first.")
+    if not isinstance(levels, Mapping) or any(
+        isinstance(order, str | set) or not hasattr(order, "__len__") for order in levels.values()
+    ):
+        raise RanefError("levels must map names to lists, as in {'dose': ['low', 'high']}.")
+
+
 def complete_frame(
     formula: Formula, columns: Mapping[str, Column], length: int, weights: str | None
 ) -> Frame:
     frame = Frame.complete(columns, length, weights, formula.open_ends())
-    if not length:
-        raise DataError("The data has no rows.")
-    if not frame.used.any():
-        causes = [f"{reason} in {count:,}" for reason, count in frame.dropped.items()]
-        raise DataError(
-            f"No rows are left of {length:,}: {', '.join(causes)}. "
-            "Fill the gaps, or leave the emptiest column out of the model."
-        )
+    require_rows(frame.tally)
     return frame
 
 
-def build_design(formula: Formula, frame: Frame, weights: str | None) -> Design:
-    encoder = Encoder.of(frame, formula.columns(None))
+def require_rows(tally: Tally) -> None:
+    if not tally.rows:
+        raise DataError("The data has no rows.")
+    if not tally.used:
+        causes = [f"{reason} in {count:,}" for reason, count in tally.dropped.items()]
+        raise DataError(
+            f"No rows are left of {tally.rows:,}: {', '.join(causes)}. "
+            "Fill the gaps, or leave the emptiest column out of the model."
+        )
+
+
+def build_design(
+    formula: Formula, frame: Frame, weights: str | None, encoder: Encoder | None = None
+) -> Design:
+    """`encoder` brings origins and transforms that were learned from other rows."""
+    encoder = encoder or Encoder.of(frame, formula.columns(None))
     variables = encoder.learn(formula.variables(True, formula.sides), frame)
     groupings = [
         Grouping(

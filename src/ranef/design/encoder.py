@@ -40,6 +40,10 @@ class Encoder:
         )
         return cls({name: first * dated for name, (_, dated) in found.items()})
 
+    def afresh(self) -> "Encoder":
+        """With the same constants, and no levels yet."""
+        return Encoder(self.origins, dict(self.transforms))
+
     def evaluator(self, frame: Frame) -> Evaluator:
         return Evaluator(frame, self.transforms, self.origins)
 

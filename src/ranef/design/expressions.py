@@ -1,7 +1,7 @@
 """Compute a formula's variables from a fixed table of functions. No user code ever runs."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,6 +10,7 @@ import pandas as pd
 
 from ranef.design import bases
 from ranef.design.frame import Frame
+from ranef.design.values import Values
 from ranef.errors import DataError, listing, nearest
 from ranef.formula.syntax import Call, Chain, Constant, Name, Node, Parenthesised, Signed
 from ranef.runtime.arrays import Codes, Floats, Mask
@@ -224,10 +225,10 @@ class Evaluator:
         values = self.column(argument)
         with np.errstate(all="ignore"):
             if call not in self.learned:
-                self.learned[call] = self._learn(call, values)
+                self.learned[call] = self.learn(call, Values.of(values))
             return self.learned[call](values)
 
-    def _learn(self, call: Call, values: Floats) -> bases.Transform:
+    def learn(self, call: Call, values: Values) -> bases.Transform:
         basis = BASES[call.function]
         options = [self._option(node) for node in call.arguments[1:]]
         named = {key.lower().replace(".", "_"): self._option(node) for key, node in call.keywords}
@@ -252,6 +253,14 @@ class Evaluator:
         if not np.isfinite(number := float(self._numeric(node, value))):
             raise node.place.error("This must be a finite number.")
         return number
+
+
+def transforms_in(nodes: Iterable[Node]) -> Iterator[Call]:
+    """The calls that learn from the rows, inner ones first."""
+    for node in nodes:
+        yield from transforms_in(node.children)
+        if isinstance(node, Call) and node.function in BASES and node.arguments:
+            yield node
 
 
 def makes_factor(node: Node, name: str) -> bool:

@@ -2,13 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from ranef.errors import listing
 from ranef.runtime.arrays import Floats, Mask
 from ranef.table.columns import Column, gaps, take, with_gaps, zeros
+
+
+class Tally(NamedTuple):
+    rows: int
+    """Of the table."""
+    used: int
+    dropped: dict[str, int]
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +57,10 @@ class Frame:
     @property
     def length(self) -> int:
         return int(np.count_nonzero(self.used))
+
+    @property
+    def tally(self) -> Tally:
+        return Tally(self.used.size, self.length, self.dropped)
 
     def place(self, rows: Mask) -> str:
         """Name the first of these rows as the user would count it, from 1."""

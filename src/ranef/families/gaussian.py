@@ -7,6 +7,7 @@ from scipy import special
 
 from ranef.algebra.jets import Jet, exp
 from ranef.design.design import Design
+from ranef.design.streamed import ABSENT, Streamed
 from ranef.families import responses
 from ranef.families.family import Density, Family, Given, Response, Row
 from ranef.runtime.arrays import Floats
@@ -27,7 +28,16 @@ class Gaussian(Family):
         return self.link.name == "inverse"
 
     def response(self, design: Design) -> Response:
-        values = responses.varying(design, responses.numbers(design))
+        if isinstance(design, Streamed):
+            sampled = self.response(design.sampled)
+            return sampled._replace(values=ABSENT, sizes=None if sampled.sizes is None else ABSENT)
+        response = self.unchecked(design)
+        responses.varying(design, response.values)
+        return response
+
+    def unchecked(self, design: Design) -> Response:
+        """The response of a part of the rows, in which it need not vary."""
+        values = responses.numbers(design)
         columns = () if design.weights_name is None else (design.weights_name,)
         return Response(values, sizes=design.rows.weights, size_columns=columns)
 

@@ -12,8 +12,9 @@ from scipy import special
 
 from ranef.algebra.basis import triangular_factor
 from ranef.algebra.solver import difference_error
-from ranef.design.design import Design
+from ranef.design.design import Design, build_design
 from ranef.design.groups import Grouping, cross
+from ranef.design.streamed import Streamed
 from ranef.errors import DataError, warn
 from ranef.families.family import Observed
 from ranef.inference.predictor import SIDES
@@ -23,6 +24,8 @@ from ranef.likelihood.estimate import Fitted
 from ranef.likelihood.fitting import fit_model
 from ranef.likelihood.generalized.fit import most_points
 from ranef.runtime.arrays import Floats
+from ranef.table.columns import as_numbers
+from ranef.table.factor import Factor
 
 COLUMNS = ["model", "family", "method", "parameters", "loglik", "aic", "bic"]
 TEST_COLUMNS = ["statistic", "df", "p_value"]
@@ -32,7 +35,7 @@ SPECIAL_CASES = {("poisson", "negbinomial"), ("exponential", "weibull")}
 def criteria(fitted: Fitted) -> tuple[float, float, float]:
     """The log-likelihood, AIC and BIC. A Cox model's BIC counts events, as R's does."""
     design, family, response, estimate = fitted
-    loglik, count, size = estimate.loglik, estimate.parameter_count, design.rows.length
+    loglik, count, size = estimate.loglik, estimate.parameter_count, design.length
     if family.free_baseline and response.times is not None:
         size = int(response.times.exact.sum())
     return loglik, 2 * count - 2 * loglik, math.log(size) * count - 2 * loglik
@@ -76,6 +79,9 @@ def check_same_data(models: Sequence[Observed]) -> None:
 
 
 def _check_pair(first: Observed, other: Observed, number: int) -> None:
+    if any(isinstance(own.design, Streamed) for own in (first, other)):
+        _check_totals(first, other, number)
+        return
     frames = first.design.rows.frame, other.design.rows.frame
     opening = f"Cannot compare models 1 and {number}:"
     same_table = frames[0].used.size == frames[1].used.size
@@ -112,6 +118,38 @@ def _check_pair(first: Observed, other: Observed, number: int) -> None:
         )
 
 
+def _check_totals(first: Observed, other: Observed, number: int) -> None:
+    """Rows that are not held are the same if their counts and the response's means are."""
+    a, b = first.design, other.design
+    same = (a.formula.response, a.weights_name, a.tally[:2]) == (
+        b.formula.response,
+        b.weights_name,
+        b.tally[:2],
+    ) and first.family.name == other.family.name
+    for name in a.formula.response.columns() if same else ():
+        if not isinstance(column := a.sample.frame.columns[name], Factor) or column.measures:
+            rounding = 1e-13 * np.abs(as_numbers(column)).max()
+            same &= abs(a.mean_of(name) - b.mean_of(name)) <= rounding
+    if not same:
+        raise DataError(
+            f"Cannot compare models 1 and {number}: they differ in their rows ({a.length:,} and "
+            f"{b.length:,}), response, weights or family. Fit both to the same rows and response."
+        )
+
+
+def _held(small: Fitted, large: Fitted) -> tuple[Fitted, Fitted] | None:
+    """With designs on the same rows in memory. None if the larger lacks a column of the smaller."""
+    a, b = small.design, large.design
+    if not (isinstance(a, Streamed) or isinstance(b, Streamed)):
+        return small, large
+    if not b.sample.frame.columns.keys() >= set(a.formula.columns(a.weights_name)):
+        return None
+    own = build_design(a.formula, b.sample.frame, a.weights_name, a.encoder.afresh())
+    return small._replace(design=own), large._replace(
+        design=b.sampled if isinstance(b, Streamed) else b
+    )
+
+
 def _outcomes(model: Observed) -> Floats:
     values, weights, sizes, *_, times = model.response
     columns: list[Any] = [values, weights, sizes if model.family.discrete else None]
@@ -142,6 +180,9 @@ def _same_method(models: Sequence[Fitted]) -> Sequence[Fitted]:
 def _same_fixed(a: Fitted, b: Fitted) -> bool:
     if set(a.design.fixed.names) != set(b.design.fixed.names):
         return False
+    if not (held := _held(a, b) or _held(b, a)):
+        return False
+    a, b = held
     order = [b.design.fixed.names.index(name) for name in a.design.fixed.names]
     return _fixed_within(a, b) and all(
         np.array_equal(
@@ -180,7 +221,7 @@ def _test(a: Fitted, b: Fitted) -> tuple[float, float, float]:
     """Missing unless the model with fewer parameters is a special case of the other."""
     small, large = _by_size((a, b))
     df = large.estimate.parameter_count - small.estimate.parameter_count
-    if not (df and _nested(small, large)):
+    if not (df and (held := _held(small, large)) and _nested(*held)):
         return math.nan, math.nan, math.nan
     statistic = 2 * (large.estimate.loglik - small.estimate.loglik)
     warn_of_rough_ratio(small.estimate, large.estimate)

@@ -59,11 +59,11 @@ def _shared_by(design: Design, columns: Columns) -> Floats:
     if candidates:
 
         def both(chunk: slice) -> Floats:
-            x = design.fixed_matrix(design.rows, chunk)[candidates]
-            z = columns.fill(np.empty((columns.width, x.shape[1])), design.rows.variables, chunk)
+            x = design.fixed_matrix(design.sample, chunk)[candidates]
+            z = columns.fill(np.empty((columns.width, x.shape[1])), design.sample.variables, chunk)
             return np.vstack([z, x])
 
-        factor = triangular_factor(map(both, design.chunks(0, design.rows.length)))
+        factor = triangular_factor(map(both, design.chunks(0, design.sample.length)))
         z, x = np.hsplit(factor, [columns.width])
         weights = np.linalg.lstsq(z, x)[0]
         exact = np.linalg.norm(x - z @ weights, axis=0) < 1e-11 * np.linalg.norm(x, axis=0)

@@ -22,7 +22,7 @@ def check_identifiable(design: Design, products: Products, has_residual: bool = 
 
     Returns the groupings whose variances duplicate each other. The rest of such a fit is sound.
     """
-    rows, cone, tables = design.rows.length, products.cone, products.layout.tables
+    rows, cone, tables = design.length, products.cone, products.layout.tables
     owners = [grouping for grouping in design.groupings for _ in range(grouping.width)]
     if not owners:
         return []

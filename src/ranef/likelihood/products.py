@@ -1,9 +1,9 @@
 """Read the rows once: all that a Gaussian likelihood needs is their cross-products."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -15,13 +15,17 @@ from ranef.algebra.layout import Layout
 from ranef.algebra.levelwise import add_products, congruence, transform
 from ranef.algebra.rowwise import Incidence
 from ranef.design.design import Design
+from ranef.design.streamed import Streamed
 from ranef.errors import DataError, counted
+from ranef.families.responses import numbers
 from ranef.runtime.arrays import Floats
 from ranef.runtime.memory import require_memory
 from ranef.runtime.threads import run_all
 
 ROWS_PER_THREAD = 100_000
 EXTREME = 1e70
+
+Result = TypeVar("Result")
 
 
 class Sums(NamedTuple):
@@ -49,17 +53,27 @@ class Products:
     group_basis: Floats
 
 
+def linear_products(design: Design, response: Floats) -> Products:
+    """With the model's weights. A streamed design keeps them."""
+    if not isinstance(design, Streamed):
+        return cross_products(design, response, design.rows.weights)
+    if "products" not in design.kept:
+        design.kept["products"] = cross_products(design, response, None)
+    products: Products = design.kept["products"]
+    return products
+
+
 def cross_products(design: Design, response: Floats | None, weights: Floats | None) -> Products:
     """Without a response, T is X alone."""
     layout = group_layout(design)
-    cone = Cone.of_blocks([size for grouping in design.groupings for size in grouping.block_sizes])
+    cone = group_cone(design)
     _require_room(design, layout, cone)
     reader = Reader(design, layout, response, weights)
     with np.errstate(over="ignore", invalid="ignore"):
         sums = reader.sum_products()
         fixed = basis_from_gram(sums.tt)
         group_gram = to_matrix(cone, to_point(cone, layout.level_sums(sums.zz)))
-        groups = basis_from_gram(group_gram / design.rows.length) if layout.size else None
+        groups = basis_from_gram(group_gram / design.length) if layout.size else None
     if fixed is not None and groups is not None:
         right, left = fixed.transform, np.ascontiguousarray(groups.transform)
         zt = sums.zt
@@ -79,6 +93,10 @@ def group_layout(design: Design) -> Layout:
         [grouping.width for grouping in design.groupings],
         {pair: (cells.first, cells.second) for pair, cells in design.crossings.items()},
     )
+
+
+def group_cone(design: Design) -> Cone:
+    return Cone.of_blocks([size for grouping in design.groupings for size in grouping.block_sizes])
 
 
 def standard_columns(design: Design, products: Products) -> tuple[Floats, Incidence]:
@@ -119,12 +137,38 @@ def _require_room(design: Design, layout: Layout, cone: Cone) -> None:
 
 @dataclass(frozen=True)
 class Reader:
+    """The parts of a streamed design bring their own response and weights."""
+
     design: Design
     layout: Layout
     response: Floats | None
     weights: Floats | None
 
     def sum_products(self, bases: tuple[Floats, Floats] | None = None) -> Sums:
+        return self._fold(lambda part: part._sum_all(bases), _added)
+
+    def _fold(
+        self, work: Callable[["Reader"], Result], merge: Callable[[Result, Result], Result]
+    ) -> Result:
+        if not isinstance(self.design, Streamed):
+            return work(self)
+        layout = self.layout
+        return self.design.fold(
+            "Summing",
+            lambda part: work(Reader(part, layout, numbers(part), part.rows.weights)),
+            merge,
+        )
+
+    def _factor(self, columns: Callable[["Reader", slice], Floats]) -> Floats:
+        """R for a constant, and then these columns."""
+
+        def of_part(part: Reader) -> Floats:
+            chunks = list(part._all_chunks()) or [slice(0, 0)]
+            return triangular_factor(part._with_constant(columns(part, own), own) for own in chunks)
+
+        return self._fold(of_part, lambda a, b: triangular_factor([a.T, b.T]))
+
+    def _sum_all(self, bases: tuple[Floats, Floats] | None) -> Sums:
         """How the rows are split depends only on the data, so threads change no digit."""
         rows, layout = self.design.rows.length, self.layout
         overhead = 2 * (layout.entry_count + layout.size * (self.design.fixed.width + 1))
@@ -139,13 +183,12 @@ class Reader:
     def fixed_basis(self) -> Basis:
         design = self.design
         names = design.fixed.names + [str(design.formula.response)] * (self.response is not None)
-        chunks = (self._with_constant(self._fixed(chunk), chunk) for chunk in self._all_chunks())
         basis = basis_from_factor(
-            _in_range(triangular_factor(chunks), names), self.response is not None
+            _in_range(self._factor(Reader._fixed), names), self.response is not None
         )
         if self.response is None:
             return basis
-        if (rank := int(basis.kept[:-1].sum())) >= design.rows.length:
+        if (rank := int(basis.kept[:-1].sum())) >= design.length:
             raise DataError(
                 f"The model has {counted(design.fixed.width, 'coefficient')} but only "
                 f"{counted(rank, 'usable row')}. Use fewer predictors, or more data."
@@ -162,8 +205,7 @@ class Reader:
         owners = [(g, name) for g in design.groupings for name in g.names]
         if not owners:
             return basis
-        chunks = (self._with_constant(self._groups(chunk), chunk) for chunk in self._all_chunks())
-        factor = _in_range(triangular_factor(chunks), [name for _, name in owners])
+        factor = _in_range(self._factor(Reader._groups), [name for _, name in owners])
         for block in cone.blocks:
             own = basis_from_factor(factor[:, np.r_[0, block.start + 1 : block.stop + 1]])
             if not own.kept.all():
@@ -172,7 +214,7 @@ class Reader:
                     f"The effect of {name!r} cannot vary by {grouping.name!r}: that column is "
                     "constant, or a combination of the others in its term. Remove it from the term."
                 )
-            basis[block, block] = own.transform * np.sqrt(design.rows.length)
+            basis[block, block] = own.transform * np.sqrt(design.length)
         return basis
 
     def _sum(self, start: int, stop: int, bases: tuple[Floats, Floats] | None) -> Sums:
@@ -217,6 +259,10 @@ class Reader:
         if self.weights is not None:
             columns *= np.sqrt(self.weights[chunk])
         return columns
+
+
+def _added(first: Sums, second: Sums) -> Sums:
+    return Sums(*map(np.add, first, second))
 
 
 def _in_range(factor: Floats, names: list[str]) -> Floats:

@@ -95,7 +95,7 @@ def diagram(view: View) -> Picture:
         _plate(
             [own for own in (predictor, outcome, inputs) if own],
             0.0,
-            counted(design.rows.length, "row"),
+            counted(design.length, "row"),
         )
     )
     boxes = [own for own in (*tops, *effects, inputs, predictor, outcome, rest) if own]

@@ -63,7 +63,7 @@ def _sizes(subject: Subject) -> Cells:
     for name, origin in subject.design.encoder.origins.items():
         if subject.design.holds_dates(name) and not subject.design.is_factor(name):
             yield f"day 0 of {name}", subject.design.spelled(name, origin)
-    yield "rows", f"{subject.design.rows.length:,}"
+    yield "rows", f"{subject.design.length:,}"
     for grouping in subject.design.groupings:
         yield f"levels of {grouping.name}", f"{len(grouping.levels):,}"
 

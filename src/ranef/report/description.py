@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ranef.design.design import Design
+from ranef.design.streamed import Streamed
 from ranef.errors import counted
 from ranef.families.family import Observed, Times
 from ranef.formula.terms import term_name
@@ -64,6 +65,8 @@ def error_bound(probing: Probing) -> str:
 def response_lines(model: Observed) -> Iterator[str]:
     design, family = model.design, model.family
     values, weights, sizes, _, labels, categories, times = model.response
+    if family.linear:
+        return
     each = np.ones(values.size) if weights is None else weights
     if times is not None:
         yield event_line(times, weights)
@@ -97,11 +100,12 @@ def event_line(times: Times, weights: Floats | None = None) -> str:
 
 def data_lines(design: Design) -> Iterator[str]:
     """The rows used, the groups and how they relate."""
-    frame = design.rows.frame
-    rows = counted(design.rows.length, "row")
-    if frame.dropped:
-        causes = ", ".join(f"{reason} in {count:,}" for reason, count in frame.dropped.items())
-        rows += f" used, {frame.used.size - design.rows.length:,} left out ({causes})"
+    total, used, dropped = design.tally
+    rows = counted(used, "row")
+    if dropped:
+        causes = ", ".join(f"{reason} in {count:,}" for reason, count in dropped.items())
+        rows += f" used, {total - used:,} left out ({causes})"
+    rows += ", streamed" * isinstance(design, Streamed)
     yield rows + ("" if design.weights_name is None else f", weighted by {design.weights_name}")
     if design.series and all(design.series.name != own.name for own in design.groupings):
         yield f"{design.series.name}: {counted(len(design.series.subjects), 'level')}"

@@ -69,7 +69,7 @@ def _reading(source: File | str | None) -> str:
 
 def _levels(design: Design) -> dict[str, list[str]]:
     """The orders that the user chose, or that came with the table."""
-    ids, columns = design.formula.label_columns(), design.rows.frame.columns.items()
+    ids, columns = design.formula.label_columns(), design.sample.frame.columns.items()
     return {
         name: own.without_unused().labels
         for name, own in columns

@@ -9,11 +9,14 @@ import numpy as np
 import pandas as pd
 
 import ranef
+from ranef.algebra.basis import Basis
 from ranef.algebra.iterative import FIRST_PROBES
-from ranef.design.frame import Frame
+from ranef.design.frame import Frame, Tally
+from ranef.design.survey import Totals
 from ranef.errors import RanefError
 from ranef.likelihood.estimate import Optimum
 from ranef.likelihood.probing import MAX_PROBES, Probing
+from ranef.likelihood.products import Sums
 from ranef.posterior.draws import METHODS, Draws, Settings
 from ranef.runtime.arrays import Floats
 from ranef.runtime.files import Location, local_path, replacing
@@ -23,10 +26,11 @@ from ranef.table.columns import Column
 from ranef.table.factor import Factor
 
 FORMAT = "ranef model"
-VERSION = 5
+VERSION = 6
 MANIFEST = "model.json"
 _NUMBER_TYPES = {"float": "<f8", "integer": "<i8"}
 _DRAWN = ("coefficients", "roots", "effects", "statistics")
+_SUMMED = ("zz", "zt", "tt", "transform", "kept", "null", "group_basis")
 _FACTOR_KINDS = ("text", "category", "logical", "date", "number")
 
 
@@ -35,6 +39,17 @@ class Stored(NamedTuple):
 
     priors: dict[str, str]
     draws: Draws
+
+
+class Digest(NamedTuple):
+    """What stands in for the rows of a streamed fit, whose frame is only a sample."""
+
+    totals: Totals
+    constants: list[list[float]]
+    shares: tuple[float, ...]
+    sums: Sums
+    fixed_basis: Basis
+    group_basis: Floats
 
 
 @dataclass(frozen=True)
@@ -49,11 +64,15 @@ class Saved:
     weights: str | None
     frame: Frame
     result: Optimum | Stored
+    digest: Digest | None = None
 
 
 def write_archive(location: Location, saved: Saved) -> None:
     columns = [_describe(name, column) for name, column in saved.frame.columns.items()]
     keys, arrays = _result_parts(saved.result)
+    if saved.digest is not None:
+        keys["streamed"], more = _digest_parts(saved.digest)
+        arrays |= more
     manifest = {
         "format": FORMAT,
         "version": VERSION,
@@ -95,6 +114,15 @@ def _result_parts(result: Optimum | Stored) -> tuple[dict[str, Any], dict[str, F
         "error_rows": len(result.errors),
     }
     return keys, {"errors": result.errors, "group_part": result.group_part}
+
+
+def _digest_parts(digest: Digest) -> tuple[dict[str, Any], dict[str, Any]]:
+    (tally, sums, log_weights), constants, shares, products, fixed, group_basis = digest
+    arrays = dict(
+        zip(_SUMMED, (*products, fixed.transform, fixed.kept, fixed.null, group_basis), strict=True)
+    )
+    keys = {"sums": sums, "log_weights": log_weights, "constants": constants, "shares": shares}
+    return tally._asdict() | keys | {"shapes": {n: own.shape for n, own in arrays.items()}}, arrays
 
 
 def read_archive(location: Location) -> Saved:
@@ -154,8 +182,31 @@ def _read(location: Location, archive: zipfile.ZipFile) -> Saved:
         sides = {name: str(own) for name, own in manifest["sides"].items()}
     _expect(used.any() and sides.keys() <= {"dispersion", "zero_inflation", "residual"})
     result = _stored(manifest, archive) if method in METHODS else _optimum(manifest, archive)
+    digest = _digest(manifest["streamed"], archive) if "streamed" in manifest else None
     return Saved(
-        formula, sides, family, link, method, weights, Frame(columns, used, dropped), result
+        formula, sides, family, link, method, weights, Frame(columns, used, dropped), result, digest
+    )
+
+
+def _digest(keys: dict[str, Any], archive: zipfile.ZipFile) -> Digest:
+    zz, zt, tt, transform, kept, null, group_basis = arrays = [
+        np.frombuffer(archive.read(name), "<f8").astype(float).reshape(keys["shapes"][name])
+        for name in _SUMMED
+    ]
+    dropped = {str(reason): int(count) for reason, count in keys["dropped"].items()}
+    tally = Tally(int(keys["rows"]), int(keys["used"]), dropped)
+    _expect(
+        all(np.isfinite(own).all() for own in arrays) and len(tt) < tally.used <= tally.rows < 2**53
+    )
+    sums = {str(name): float(own) for name, own in keys["sums"].items()}
+    fixed, groups, residual = map(float, keys["shares"])
+    return Digest(
+        Totals(tally, sums, float(keys["log_weights"])),
+        [list(map(float, own)) for own in keys["constants"]],
+        (fixed, groups, residual),
+        Sums(zz, zt, tt),
+        Basis(transform, kept != 0, null),
+        group_basis,
     )
 
 

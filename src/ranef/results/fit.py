@@ -22,7 +22,7 @@ from ranef.inference.refits.bootstrap import FEWEST_RESAMPLES, MAX_RESAMPLES, RE
 from ranef.inference.refits.group_tests import group_test_table
 from ranef.inference.residuals import quantile_residuals, residuals
 from ranef.inference.rows import Groups, read_groups
-from ranef.inference.shares import icc_parts, variance_shares
+from ranef.inference.shares import Shares, icc_parts, variance_shares
 from ranef.inference.simulate import simulate
 from ranef.inference.subject import Subject
 from ranef.inference.survival import diagnostics
@@ -296,7 +296,7 @@ class Fit(SurvivalAnswers):
 
     def icc(self) -> float:
         """The groups' share of the variance that the fixed effects leave, on the link's scale."""
-        _, groups, residual = variance_shares(self._fitted)
+        _, groups, residual = self._shares()
         return groups / (groups + residual)
 
     def icc_by_level(
@@ -311,7 +311,7 @@ class Fit(SurvivalAnswers):
 
     def r2(self) -> dict[str, float]:
         """The fixed effects' share of variance (marginal), and with the groups' (conditional)."""
-        fixed, groups, _ = shares = variance_shares(self._fitted)
+        fixed, groups, _ = shares = self._shares()
         return {"marginal": fixed / sum(shares), "conditional": (fixed + groups) / sum(shares)}
 
     def save(self, path: Location) -> None:
@@ -373,6 +373,14 @@ class Fit(SurvivalAnswers):
             None if interval == "wald" else interval, resamples=resamples, seed=seed
         )
         return summarise(self._fitted, anova, scale, df, coefficients, spreads, interval)
+
+    def _shares(self) -> Shares:
+        return variance_shares(self._fitted)
+
+    @property
+    def _with_rows(self) -> "Fit":
+        """The same fit, with all its rows in memory."""
+        return self
 
     @property
     def _subject(self) -> Subject:

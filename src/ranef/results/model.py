@@ -17,7 +17,7 @@ from ranef.inference.subject import Subject
 from ranef.likelihood.estimate import Optimum
 from ranef.report.document import Document
 from ranef.report.script import model_code
-from ranef.results.archive import Saved, Stored, write_archive
+from ranef.results.archive import Digest, Saved, Stored, write_archive
 from ranef.runtime.files import Location
 from ranef.runtime.memory import reporting_memory
 from ranef.table.files.file import File
@@ -50,7 +50,7 @@ class Model(ABC):
     @property
     def nobs(self) -> int:
         """The number of rows used."""
-        return self._observed.design.rows.length
+        return self._observed.design.length
 
     @abstractmethod
     def summary(self) -> Document: ...
@@ -131,7 +131,9 @@ class Model(ABC):
             self._origin(source),
         )
 
-    def _write(self, path: Location, method: str, result: Optimum | Stored) -> None:
+    def _write(
+        self, path: Location, method: str, result: Optimum | Stored, digest: Digest | None = None
+    ) -> None:
         design = self._observed.design
         model = (
             self.formula,
@@ -141,7 +143,7 @@ class Model(ABC):
             method,
             design.weights_name,
         )
-        write_archive(path, Saved(*model, design.rows.frame, result))
+        write_archive(path, Saved(*model, design.sample.frame, result, digest))
 
     def _require_kind(self, kind: str, choices: Any) -> None:
         require_choice(f"With the {self.family} family, kind", kind, choices)

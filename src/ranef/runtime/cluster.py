@@ -20,7 +20,7 @@ _CLIENT: ContextVar[Any] = ContextVar("client", default=None)
 
 @contextmanager
 def using(client: Any) -> Iterator[None]:
-    """In this block, bootstraps, cross-validation, power and `fit_each` run on a Dask cluster.
+    """In this block, refits, `fit_each` and passes over streamed data run on a Dask cluster.
 
     client: a `distributed.Client`, whose workers have this version of ranef; or None for here.
     """
@@ -63,6 +63,14 @@ def in_pieces(
             with one_blas_thread():
                 run_in_steps([job(number) for number in range(len(pieces))], progress.step)
     return [part for own in found for part in own]
+
+
+def compute(task: str, lazy: Any) -> Any:
+    """A Dask collection's value, from the cluster in use or else from Dask's own choice."""
+    from dask.callbacks import Callback
+
+    with Progress(task) as progress, Callback(posttask=lambda *_: progress.step()):
+        return lazy.compute(scheduler=_CLIENT.get())
 
 
 def _remotely(

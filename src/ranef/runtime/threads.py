@@ -1,6 +1,6 @@
 """Run independent pieces of work on Python threads."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import cache
@@ -40,11 +40,15 @@ def run_in_steps(jobs: Sequence[Iterable[int]], advance: Callable[[int], None]) 
     stopping, reporting = Event(), Lock()
 
     def run(job: Iterable[int]) -> None:
-        for amount in () if stopping.is_set() else job:
-            with reporting:
-                advance(amount)
-            if stopping.is_set():
-                return
+        try:
+            for amount in () if stopping.is_set() else job:
+                with reporting:
+                    advance(amount)
+                if stopping.is_set():
+                    return
+        finally:
+            if isinstance(job, Generator):  # its `with` blocks must end on this thread
+                job.close()
 
     if (workers := min(thread_count(), len(jobs))) <= 1:
         for job in jobs:

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, Self
@@ -33,7 +33,8 @@ class Factor:
     @cached_property
     def labels(self) -> list[str]:
         """The levels as text. Made on demand: a fit never needs a million groups' labels."""
-        return [spell(level) for level in self.levels.tolist()]
+        levels = self.levels.tolist()
+        return levels if self.levels.dtype == "str" else list(map(spell, levels))
 
     @property
     def holds_text(self) -> bool:
@@ -80,7 +81,7 @@ class Factor:
             return np.arange(len(self.levels))
         if self.kind != "text":
             return np.asarray(self.levels.argsort())
-        keys = list(map(_natural_key if natural else _alphabetical_key, self.labels))
+        keys = list(map(natural_key if natural else _alphabetical_key, self.labels))
         order = np.array(sorted(range(len(keys)), key=keys.__getitem__), np.int64)
         if not all(map(_NUMBER.fullmatch, self.labels)):
             return order
@@ -92,6 +93,8 @@ class Factor:
         Labels decide, though "7.0" is "7" and "TRUE" is "True" where no other level is. If either
         side holds numbers, 7 also finds a lone "007".
         """
+        if self.levels.dtype.kind == fitted.levels.dtype.kind == "i":  # they need no spelling
+            return fitted.levels.get_indexer(self.levels).astype(np.int32)
         found = fitted.by_label.get_indexer(self.by_label)
         if (lost := np.flatnonzero(found < 0)).size:
             plain = pd.Index(np.array(list(map(_plain, fitted.labels)), object))
@@ -133,6 +136,14 @@ def loosely(text: str) -> str:
     return unicodedata.normalize("NFKC", " ".join(text.split())).casefold()
 
 
+def spelled_among(name: str, names: Collection[str]) -> str:
+    """A file's own spelling of a column's name, which may be in another letter case."""
+    if name in names:
+        return name
+    alike = [own for own in names if loosely(own) == loosely(name)]
+    return alike[0] if len(alike) == 1 else name
+
+
 def from_labels(codes: Codes, labels: Sequence[str], kind: Kind) -> Factor:
     """A factor in which levels with the same label have become one."""
     merged, levels = pd.factorize(np.array(labels, object))
@@ -150,7 +161,7 @@ def _alphabetical_key(label: str) -> str:
     return f"{unicodedata.normalize('NFD', label).casefold()}\0{label.swapcase()}"
 
 
-def _natural_key(label: str) -> str:
+def natural_key(label: str) -> str:
     pieces = _DIGITS.split(label)
     pieces[1::2] = [digits.zfill(24) for digits in pieces[1::2]]
     return f"{_alphabetical_key(''.join(pieces))}\0{label}"

@@ -10,18 +10,30 @@ import pandas as pd
 from ranef.errors import DataError, listing, nearest
 from ranef.runtime.arrays import Floats
 from ranef.table.columns import Column, from_series
-from ranef.table.factor import loosely
+from ranef.table.factor import spelled_among
 from ranef.table.files.file import File
+from ranef.table.partitions import partitions_of
 
 
 class Table:
     """A pandas or polars frame, an Arrow table, a dict of columns or a file's path.
 
     Only the columns that are asked for are converted. A file's `as_text` columns are not parsed,
-    and its names may be written in another letter case.
+    and its names may be written in another letter case. Of a table in parts, only the columns that
+    are `wanted` are read, if those are named.
     """
 
-    def __init__(self, data: Any, as_text: Collection[str] = ()) -> None:
+    def __init__(
+        self, data: Any, as_text: Collection[str] = (), wanted: Collection[str] | None = None
+    ) -> None:
+        others = []
+        if (parts := partitions_of(data)) is not None:
+            names = (
+                parts.names if wanted is None else list(filter(parts.has, dict.fromkeys(wanted)))
+            )
+            if len(names) < len(set(wanted or ())):
+                others = [name for name in parts.names if name not in names]
+            data = parts.collect(names or parts.names[:1])
         data = File(data) if isinstance(data, str | os.PathLike) else data
         self._contents, self._as_text = data.open() if isinstance(data, File) else None, as_text
         data = data if self._contents is None else self._contents.table
@@ -39,7 +51,7 @@ class Table:
         self._data: Any = data
         self._keys = {str(key): key for key in keys}
         self.names = [str(key) for key in keys]
-        self.length = len(data)
+        self.length, self._unread = len(data), others
 
     def __contains__(self, name: str) -> bool:
         return self._spelled(name) in self._keys
@@ -70,10 +82,7 @@ class Table:
 
     def _spelled(self, name: str) -> str:
         """As the table has it."""
-        if self._contents is None or name in self._keys:
-            return name
-        alike = [own for own in self._keys if loosely(own) == loosely(name)]
-        return alike[0] if len(alike) == 1 else name
+        return name if self._contents is None else spelled_among(name, self._keys)
 
     def _hint(self, name: str) -> str:
         if not self.names:
@@ -82,7 +91,8 @@ class Table:
             return f" Its only column is {self.names[0]!r}: read it with another separator."
         if name == "pi":
             return " For the constant, write 3.14159265."
-        return nearest(name, self.names) or f" Its columns are {listing(self.names, 12)}."
+        names = list(dict.fromkeys([*self.names, *self._unread]))
+        return nearest(name, names) or f" Its columns are {listing(names, 12)}."
 
 
 def _from_mapping(columns: Mapping[Any, Any]) -> pd.DataFrame:

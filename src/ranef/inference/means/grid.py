@@ -15,6 +15,7 @@ import pandas as pd
 from ranef.design.columns import CodedTerm, Columns
 from ranef.design.design import Design
 from ranef.design.frame import Frame
+from ranef.design.survey import FEW_VALUES
 from ranef.errors import RanefError, listing, nearest
 from ranef.families.family import Observed
 from ranef.formula.syntax import Node
@@ -24,7 +25,6 @@ from ranef.table.columns import Column, as_numbers, sorted_levels, take
 from ranef.table.dates import as_days, date_text, read_dates
 from ranef.table.factor import Factor, examples, spell
 
-FEW_VALUES = 12
 MAX_CELLS = 10_000
 
 
@@ -154,7 +154,7 @@ class Grid:
         return Frame(columns, np.ones(places.shape[1], bool), {})
 
     def _numbers(self, name: str) -> Floats:
-        return as_numbers(self._design.rows.frame.columns[name])
+        return as_numbers(self._design.sample.frame.columns[name])
 
     def _cuts(self, name: str) -> dict[Node, Factor]:
         """Factors such as I(age > 60), if the model reads this numeric column in no other way."""
@@ -162,7 +162,7 @@ class Grid:
         nodes = [node for node in self._nodes if name in node.columns()]
         if not all(node in encoder.factors and set(node.columns()) == {name} for node in nodes):
             return {}
-        return {node: encoder.evaluator(self._design.rows.frame).factor(node) for node in nodes}
+        return {node: encoder.evaluator(self._design.sample.frame).factor(node) for node in nodes}
 
     def _axis(self, name: str, stated: Any) -> Axis:
         wanted = None if stated is None else _listed(name, stated)
@@ -188,7 +188,7 @@ class Grid:
         return _at(
             self._design,
             name,
-            np.array(wanted or [np.average(self._numbers(name), weights=self._counts)]),
+            np.array(wanted or [self._design.mean_of(name, self._counts)]),
         )
 
 
@@ -223,7 +223,7 @@ def _covariate(design: Design, name: str, wanted: list[Any]) -> Axis:
 
 
 def _levels(design: Design, name: str, wanted: list[Any] | None) -> Axis:
-    factor = sorted_levels(column := design.rows.frame.columns[name])
+    factor = sorted_levels(column := design.sample.frame.columns[name])
     labels = factor.labels if wanted is None else [spell(value) for value in wanted]
     if unknown := [label for label in labels if label not in factor.labels]:
         raise RanefError(

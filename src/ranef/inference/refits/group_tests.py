@@ -11,7 +11,7 @@ from dataclasses import replace
 import pandas as pd
 from scipy import special
 
-from ranef.design.design import Design, build_design
+from ranef.design.design import Design
 from ranef.errors import RanefError
 from ranef.formula.terms import GroupTerm, Term, term_name
 from ranef.inference.ratios import warn_of_rough_ratio
@@ -36,9 +36,7 @@ def group_test_table(fitted: Fitted, bootstrap: int, seed: int) -> pd.DataFrame:
             for own in design.formula.group_terms
             if own is not bar or rest.terms
         )
-        smaller = build_design(
-            replace(design.formula, group_terms=bars), design.rows.frame, design.weights_name
-        )
+        smaller = design.for_formula(replace(design.formula, group_terms=bars))
         small = fit_model(smaller, family, response, method, points, estimate.refit_solver)
         warn_of_rough_ratio(small.estimate, fitted.estimate)
         statistic = max(2 * (fitted.estimate.loglik - small.estimate.loglik), 0.0)

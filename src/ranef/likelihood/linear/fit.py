@@ -24,7 +24,7 @@ from ranef.likelihood.linear.squares import sums_of_squares
 from ranef.likelihood.linear.uneven import LinearRows, Uneven
 from ranef.likelihood.optimise import WORST_PRECISION, Descent, minimise
 from ranef.likelihood.probing import Probing, settle, solver_as_before
-from ranef.likelihood.products import Products, cross_products
+from ranef.likelihood.products import Products, linear_products
 from ranef.runtime.arrays import Floats
 from ranef.runtime.progress import Progress
 
@@ -38,7 +38,7 @@ WIDEST_DISPERSION = 1e4
 
 
 def fit_linear(design: Design, response: Floats, method: str, choice: str) -> Estimate:
-    products = cross_products(design, response, design.rows.weights)
+    products = linear_products(design, response)
     tangled = check_identifiable(design, products)
     solver = choose_solver(products.layout, EXACT if method == "ANOVA" else choice)
     problem = linear_problem(design, products, method, solver)
@@ -84,7 +84,7 @@ def restore_linear(
 def resume_linear(
     design: Design, response: Floats, method: str, optimum: Optimum
 ) -> tuple[Products, Deviance] | None:
-    products = cross_products(design, response, design.rows.weights)
+    products = linear_products(design, response)
     width = design.sides["dispersion"].width if "dispersion" in design.sides else 0
     correlation = design.series.correlation if design.series else None
     sizes = (
@@ -166,7 +166,7 @@ def _by_moments(design: Design, products: Products, problem: Problem) -> Estimat
 
 
 def linear_problem(design: Design, products: Products, method: str, solver: Solver) -> Problem:
-    layout, rows = products.layout, design.rows.length
+    layout, rows = products.layout, design.length
     df = rows - (len(products.sums.tt) - 1) * (method != "ML")
     return Problem(
         layout.tables, products.cone, solver, products.sums, rows, df, layout.column_levels
@@ -247,8 +247,7 @@ def _estimate(
     )
     if method != "ML":
         deviance -= 2 * np.log(transform[kept].diagonal()[:-1]).sum()
-    if design.rows.weights is not None:
-        deviance -= np.log(design.rows.weights).sum()
+    deviance -= design.log_weights
 
     beta, beta_root = -length * whiten[:-1, -1], sigma * whiten[:-1, :-1]
     basis = Basis(transform[:-1, :-1], kept[:-1], null[:-1])

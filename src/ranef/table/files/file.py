@@ -17,11 +17,13 @@ from ranef.table.factor import spell
 from ranef.table.files import labelled, text, workbooks
 from ranef.table.files.cells import Style, find_decimals, typed
 from ranef.table.files.choices import SIGNS, TYPES, meets, retyped
+from ranef.table.files.folder import PARQUET_SUFFIXES, open_dataset
 from ranef.table.files.layout import HEAD
 from ranef.table.files.stacking import stacked
 
 MAX_BYTES = 4 * 10**9
-PARQUET_SUFFIXES = (".parquet", ".pq")
+LARGE_BYTES = 10**7
+"""A larger Parquet file is read by the column, and can be streamed."""
 
 
 class Contents(NamedTuple):
@@ -124,6 +126,15 @@ class File:
         with self._explaining():
             return workbooks.sheet_names(path.read_bytes())
 
+    def dataset(self) -> Any:
+        """As an Arrow dataset, if it is Parquet that no option changes. Otherwise None."""
+        path = local_path(self.path)
+        if any(value for name, value in vars(self).items() if name != "path"):
+            return None
+        with self._explaining():
+            large = path.suffix.lower() in PARQUET_SUFFIXES and path.stat().st_size > LARGE_BYTES
+            return open_dataset(path) if large or path.is_dir() else None
+
     def open(self) -> Contents:
         with self._explaining():
             contents = self._read()
@@ -155,8 +166,13 @@ class File:
     def _read(self) -> Contents:
         path = local_path(self.path)
         suffix = path.suffix.lower()
+        if path.is_dir():
+            self._refuse_all_but()
+            return Contents(open_dataset(path).to_table())
         if (size := path.stat().st_size) > MAX_BYTES:
-            raise DataError("It is over 4 GB. Read the columns that you need into a data frame.")
+            raise DataError(
+                "It is over 4 GB. Save it as Parquet, or give polars' scan_csv() of it."
+            )
         if suffix in PARQUET_SUFFIXES:
             from pyarrow import parquet
 

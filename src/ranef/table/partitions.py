@@ -1,0 +1,220 @@
+"""Tables that come in parts, and may be larger than memory. Each part is an Arrow table."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property, partial, reduce
+from pathlib import Path
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from ranef.errors import DataError, RanefError
+from ranef.runtime.cluster import compute, in_pieces
+from ranef.runtime.memory import require_memory
+from ranef.runtime.progress import Progress
+from ranef.table.factor import spelled_among
+from ranef.table.files.file import File
+
+PART_ROWS = 2**20
+PIECES = 32
+"""The runs of parts that threads or workers share. It is fixed, so that they change no digit."""
+
+Result = TypeVar("Result")
+
+
+class Fold(NamedTuple, Generic[Result]):
+    """Work on each part, and merge the results in order. `merge` leaves its arguments alone."""
+
+    task: str
+    work: Callable[[Any], Result]
+    merge: Callable[[Result, Result], Result]
+
+    def on(self, table: Any, start: str) -> Result:
+        try:
+            return self.work(table)
+        except DataError as error:
+            raise DataError(f"{error} Rows count from {start} here.") from None
+
+
+class Partitions(ABC):
+    names: list[str]
+
+    @property
+    @abstractmethod
+    def length(self) -> int: ...
+
+    @abstractmethod
+    def _fold(self, names: Sequence[str], fold: Fold[Result]) -> Result: ...
+
+    @abstractmethod
+    def _collect(self, names: Sequence[str]) -> Any: ...
+
+    def has(self, name: str) -> bool:
+        return name in self.names
+
+    def fold(self, names: Sequence[str], fold: Fold[Result]) -> Result:
+        """Over parts with these columns. The table must have a row."""
+        with _explaining():
+            return self._fold(names, fold)
+
+    def collect(self, names: Sequence[str]) -> Any:
+        """These columns, whole."""
+        remedy = "Use a sample of the groups. Only a linear model's fit can do without its rows."
+        purpose = f"holding {self.length:,} rows"
+        require_memory(self.length * (3.0 * len(names) + 10), purpose, remedy)
+        with _explaining():
+            return self._collect(names)
+
+
+def partitions_of(data: Any) -> Partitions | None:
+    """For Parquet files, a polars LazyFrame or a Dask frame."""
+    if isinstance(data, Partitions):
+        return data
+    if isinstance(data, str | os.PathLike | File):
+        dataset = (data if isinstance(data, File) else File(data)).dataset()
+        return None if dataset is None else _Parquet(dataset)
+    if hasattr(type(data), "sink_parquet"):
+        return _Lazy(data)
+    return _Dask(data) if hasattr(type(data), "to_delayed") and data.ndim == 2 else None
+
+
+@contextmanager
+def _explaining() -> Iterator[None]:
+    """The rows come from a user's query or files, which can fail in any way."""
+    try:
+        yield
+    except (RanefError, MemoryError):
+        raise
+    except Exception as error:
+        reason = str(error).strip().split("\n")[0].rstrip(".") or type(error).__name__
+        raise DataError(f"Cannot read the data: {reason}. Check the files or the query.") from error
+
+
+class _Parquet(Partitions):
+    def __init__(self, dataset: Any) -> None:
+        self._schema, self.names = dataset.schema, dataset.schema.names
+        groups = (own for file in dataset.get_fragments() for own in file.split_by_row_group())
+        self._groups = [own for own in groups if own.row_groups[0].num_rows]
+        self._ends = np.cumsum([0, *(own.row_groups[0].num_rows for own in self._groups)])
+
+    @property
+    def length(self) -> int:
+        return int(self._ends[-1])
+
+    def has(self, name: str) -> bool:
+        return spelled_among(name, self.names) in self.names
+
+    def _collect(self, names: Sequence[str]) -> Any:
+        return _read_groups(self._schema, names, self._groups)
+
+    def _fold(self, names: Sequence[str], fold: Fold[Result]) -> Result:
+        firsts = np.unique(self._ends[:-1] // PART_ROWS, return_index=True)[1].tolist()
+        parts = [self._groups[a:b] for a, b in zip(firsts, [*firsts[1:], None], strict=True)]
+        size = -(-len(parts) // PIECES)
+        pieces = [parts[first : first + size] for first in range(0, len(parts), size)]
+        found = in_pieces(
+            fold.task, partial(_fold_groups, self._schema, names, fold), pieces, len(parts)
+        )
+        return reduce(fold.merge, (own for (own,) in found if own is not None))
+
+
+def _read_groups(schema: Any, names: Sequence[str], groups: Sequence[Any]) -> Any:
+    import pyarrow as pa
+
+    spelled = [spelled_among(name, schema.names) for name in names]
+    tables = [own.to_table(schema, columns=spelled, use_threads=False) for own in groups]
+    return pa.concat_tables(tables or [schema.empty_table().select(spelled)]).rename_columns(
+        list(names)
+    )
+
+
+def _fold_groups(
+    schema: Any, names: Sequence[str], fold: Fold[Result], parts: Sequence[Sequence[Any]]
+) -> Iterator[list[Result | None]]:
+    """A mark for each part, of which the last is the result."""
+    found: list[Result] = []
+    for groups in parts:
+        if found:
+            yield [None]
+        first = groups[0]
+        skipped = sum(first.metadata.row_group(n).num_rows for n in range(first.row_groups[0].id))
+        start = f"row {skipped + 1:,} of {Path(first.path).name!r}"
+        found = [reduce(fold.merge, [*found, fold.on(_read_groups(schema, names, groups), start)])]
+    yield [found[0]]
+
+
+class _Lazy(Partitions):
+    """Its query runs again for each pass, on this machine."""
+
+    def __init__(self, frame: Any) -> None:
+        import polars as pl
+
+        # polars numbers a Categorical's levels as it meets them. Only an Enum has a chosen order.
+        self._frame = frame.with_columns(pl.col(pl.Categorical).cast(pl.String))
+        with _explaining():
+            self.names = frame.collect_schema().names()
+
+    @cached_property
+    def length(self) -> int:
+        import polars as pl
+
+        with _explaining():
+            return int(self._frame.select(pl.len()).collect(engine="streaming").item())
+
+    def _collect(self, names: Sequence[str]) -> Any:
+        return self._select(names).collect(engine="streaming").to_arrow()
+
+    def _fold(self, names: Sequence[str], fold: Fold[Result]) -> Result:
+        def results(progress: Progress) -> Iterator[Result]:
+            first = 1
+            for part in self._select(names).collect_batches(chunk_size=PART_ROWS):
+                yield fold.on(part.to_arrow(), f"row {first:,}")
+                progress.step(len(part))
+                first += len(part)
+
+        with Progress(fold.task, self.length) as progress:
+            return reduce(fold.merge, results(progress))
+
+    def _select(self, names: Iterable[str]) -> Any:
+        """By place, because polars reads some names as patterns."""
+        import polars as pl
+
+        return self._frame.select(pl.nth(list(map(self.names.index, names))))
+
+
+class _Dask(Partitions):
+    def __init__(self, frame: Any) -> None:
+        self._frame, self.names = frame, list(map(str, frame.columns))
+
+    @cached_property
+    def length(self) -> int:
+        with _explaining():
+            return int(compute("Counting rows", self._frame.shape[0]))
+
+    def _collect(self, names: Sequence[str]) -> Any:
+        import pyarrow as pa
+
+        parts = self._fold(names, Fold("Reading", lambda part: [part], list.__add__))
+        return pa.concat_tables(parts, promote_options="permissive")
+
+    def _fold(self, names: Sequence[str], fold: Fold[Result]) -> Result:
+        """Neighbours are merged in a tree."""
+        from dask import delayed
+
+        parts = self._frame[[self._frame.columns[self.names.index(n)] for n in names]].to_delayed()
+        shared = delayed(partial(_on_partition, fold))
+        found = [shared(part, number) for number, part in enumerate(parts)]
+        while len(found) > 1:
+            pairs = zip(found[::2], found[1::2], strict=False)
+            found = [delayed(fold.merge)(*pair) for pair in pairs] + found[len(found) // 2 * 2 :]
+        result: Result = compute(fold.task, found[0])
+        return result
+
+
+def _on_partition(fold: Fold[Result], frame: Any, number: int) -> Result:
+    import pyarrow as pa
+
+    table = pa.Table.from_pandas(frame, preserve_index=False)
+    return fold.on(table, f"the start of partition {number}")
