@@ -15,6 +15,8 @@ from ranef.runtime.jit import helper, kernel, lean, routine_address
 N, T = letter("N"), letter("T")
 """An operand as it is, or transposed."""
 LOWER, UPPER, LEFT, RIGHT, VECTORS = map(letter, "LULRV")
+TINY = 100
+"""With no more products than this, a call to BLAS would take longer than the work."""
 STRIP = 512
 
 dgemm, dgemv, dsymm, dsyrk, dtrmm, dtrsm = (
@@ -53,6 +55,17 @@ def _strips(
     step_a, step_b = max(inner if op_a == N else rows, 1), max(columns if op_b == N else inner, 1)
     longest = max(rows, columns, inner)
     down, across = (step_a, 1) if op_a == N else (1, step_a)
+    if rows * columns * inner <= TINY:
+        along, aside = (step_b, 1) if op_b == N else (1, step_b)
+        for i in range(rows):
+            for j in range(columns):
+                total = 0.0
+                for k in range(inner):
+                    total += a_at[i * down + k * across] * b_at[k * along + j * aside]
+                out_at[i * columns + j] = scale * total + (
+                    keep * out_at[i * columns + j] if keep else 0.0
+                )
+        return
     strip = _strip(longest, rows * columns * inner // longest)
     for start in range(0, longest, strip):
         i, j, k, m, n, depth = 0, 0, 0, rows, columns, inner

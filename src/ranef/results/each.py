@@ -233,15 +233,17 @@ class _Outcomes:
 
     def _quickly(self, design: Design, shared: SharedDesign, first: int, outcomes: Any) -> Some:
         used, encoder = design.rows.frame.used, design.encoder
-        nothing = np.full(used.size, np.nan)
-        values = np.array(
-            [own if isinstance(own, np.ndarray) else nothing for own in outcomes], float
-        )[:, used]
+        if not isinstance(outcomes, np.ndarray):
+            nothing = np.full(used.size, np.nan)
+            outcomes = np.array(
+                [own if isinstance(own, np.ndarray) else nothing for own in outcomes], float
+            )
+        values = outcomes.compress(used, 1)
         unfit = np.isinf(values).any(1)
         if encoder.transforms or encoder.origins:  # these would be learned from other rows
             unfit |= np.isnan(values).any(1)
         values[unfit] = np.nan
-        beta, errors, df, rows, singular = shared.fit(np.ascontiguousarray(values))
+        beta, errors, df, rows, singular = shared.fit(values)
         good = np.flatnonzero(np.isfinite(beta).all(1))
         numbers = wald_columns(
             beta[good].ravel(), errors[good].ravel(), df[good].ravel(), self.recipe.level

@@ -117,6 +117,28 @@ def call_entry(_: Any, address: Any, arguments: Any) -> Any:
     return numba.float64(address, arguments), generate
 
 
+@intrinsic  # type: ignore[untyped-decorator]
+def borrowed(_: Any, arrays: Any) -> Any:
+    """An argument, with no count kept of references to its arrays, however deep in tuples.
+
+    Each count is an atomic operation, in every call. The result must not outlive the function.
+    """
+
+    def disowned(context: Any, builder: Any, kind: Any, value: Any) -> Any:
+        if isinstance(kind, numba.types.Array):
+            array = context.make_array(kind)(context, builder, value)
+            array.meminfo = cgutils.get_null_value(array.meminfo.type)
+            return array._getvalue()
+        for place, own in enumerate(kind if isinstance(kind, numba.types.BaseTuple) else ()):
+            item = disowned(context, builder, own, builder.extract_value(value, place))
+            value = builder.insert_value(value, item, place)
+        return value
+
+    return arrays(arrays), lambda context, builder, _, values: disowned(
+        context, builder, arrays, values[0]
+    )
+
+
 def _dispatcher(function: Function, **options: object) -> Function:
     # Unless it is stated, `_nrt` passes from a function's first caller to the function.
     compiled = numba.njit(function, no_cfunc_wrapper=True, **_OPTIONS | {"_nrt": True} | options)

@@ -21,6 +21,7 @@ from ranef.likelihood.identifiability import check_identifiable
 from ranef.likelihood.linear.deviance import Deviance, Problem
 from ranef.likelihood.linear.satterthwaite import ByMoments, Satterthwaite
 from ranef.likelihood.linear.squares import sums_of_squares
+from ranef.likelihood.linear.starts import starting_points
 from ranef.likelihood.linear.uneven import LinearRows, Uneven
 from ranef.likelihood.optimise import WORST_PRECISION, Descent, minimise
 from ranef.likelihood.probing import Probing, settle, solver_as_before
@@ -28,11 +29,6 @@ from ranef.likelihood.products import Products, linear_products
 from ranef.runtime.arrays import Floats
 from ranef.runtime.progress import Progress
 
-START, HIGH_START, RESTARTS = 0.3, 1e5, (0.01, 10.0)
-"""First values for a group effect's variance over the residual's."""
-FEW_LEVELS = 30
-FEW_EFFECTS = 300
-DIRECT_STEPS = 3
 WIDEST_DISPERSION = 1e4
 """The ratio of the largest sigma to the smallest."""
 
@@ -49,7 +45,7 @@ def fit_linear(design: Design, response: Floats, method: str, choice: str) -> Es
         def descend(start: Deviance) -> Descent[Deviance]:
             return minimise(problem.cone, start, _tolerance(problem), progress)
 
-        found = search(problem, unequal_factors(products), progress)
+        found = search(problem, _tolerance(problem), progress)
         if _is_uneven(design) and found.state.precision <= WORST_PRECISION:
             model = LinearRows.of(design, response, products, problem)
             found = found._replace(state=_first_uneven(design, model, found.state.point))
@@ -188,39 +184,16 @@ def _check_dispersion(design: Design, state: Uneven) -> None:
         )
 
 
-def unequal_factors(products: Products) -> list[bool]:
-    """For each column of G, whether its factor has few levels, of unequal information."""
-    flags = []
-    for number, group in enumerate(products.layout.groups):
-        blocks = products.layout.pairs[number, number].blocks(products.sums.zz)
-        unequal = group.levels <= FEW_LEVELS and np.count_nonzero(blocks != blocks[:, :1]) > 0
-        flags += [bool(unequal)] * group.width
-    return flags
-
-
-def search(problem: Problem, unequal: list[bool], progress: Progress) -> Descent[Deviance]:
-    """Find the best optimum.
-
-    Unbalanced data with few levels can have several: a small group that stands far out is either
-    noise or the sign of a large variance. A search from below can stop at the first reading when
-    the second is far likelier, so such factors start from above. Unless that leads straight to an
-    inner optimum, a small model is tried from other starts too.
-    """
-    cone = problem.cone
+def search(problem: Problem, tolerance: float, progress: Progress) -> Descent[Deviance]:
+    """Find the best optimum."""
+    tables, cone, _, sums, rows, *_ = problem
     if not cone.size:
         return Descent(Deviance(problem, np.empty(0)), True, 0, np.empty(0))
-
-    def descend(start: float) -> Descent[Deviance]:
-        first = [min(start, 1e9 / problem.rows) if moves else START for moves in unequal]
-        point = to_point(cone, np.diag(first))
-        return minimise(cone, Deviance(problem, point), _tolerance(problem), progress)
-
-    best = descend(HIGH_START)
-    direct = best.steps <= DIRECT_STEPS and min(best.state.variances) > 0
-    if not direct and any(unequal) and len(problem.sums.zt) <= FEW_EFFECTS:
-        for other in map(descend, RESTARTS):
-            tie = 1e-6 if best.converged or not other.converged else -1e-3
-            best = other if other.state.value < best.state.value - tie else best
+    starts = starting_points(tables, cone, sums, rows)
+    best, *others = (minimise(cone, Deviance(problem, own), tolerance, progress) for own in starts)
+    for other in others:
+        tie = 1e-6 if best.converged or not other.converged else -1e-3
+        best = other if other.state.value < best.state.value - tie else best
     return best
 
 

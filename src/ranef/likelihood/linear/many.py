@@ -11,14 +11,13 @@ import numpy as np
 from ranef.algebra.blas import N, T, product
 from ranef.algebra.rowwise import weighted_totals
 from ranef.likelihood.estimate import Fitted
-from ranef.likelihood.linear.deviance import Deviance, Problem
-from ranef.likelihood.linear.fit import resume_linear
-from ranef.likelihood.linear.scoring import score
+from ranef.likelihood.linear import scoring
+from ranef.likelihood.linear.deviance import Problem
+from ranef.likelihood.linear.fit import resume_linear, search
 from ranef.likelihood.linear.uneven import LinearRows
-from ranef.likelihood.optimise import minimise
 from ranef.likelihood.products import Sums
 from ranef.runtime.arrays import Floats
-from ranef.runtime.jit import kernel
+from ranef.runtime.jit import borrowed, kernel
 from ranef.runtime.progress import Progress
 
 TOLERANCE = 1e-5
@@ -72,9 +71,7 @@ class Refitter:
         _score_each(problem, zy, ty, points, values, unwhitens)
         for j in np.flatnonzero(np.isnan(values)).tolist():
             _set_response(problem.sums, zy, ty, j)
-            state, converged, *_ = minimise(
-                problem.cone, Deviance(problem, points[j]), TOLERANCE, Progress("Fitting")
-            )
+            state, converged, *_ = search(problem, TOLERANCE, Progress("Fitting"))
             points[j] = state.point
             unwhitens[j] = state.unwhiten
             values[j] = state.value if converged else np.nan
@@ -109,6 +106,7 @@ def _score_each(
     problem: Problem, zy: Floats, ty: Floats, points: Floats, values: Floats, unwhitens: Floats
 ) -> None:
     """Move each row of `points` to its optimum. Its value stays NaN if that is not reached."""
+    problem = borrowed(problem)
     for number in range(len(points)):
         _set_response(problem.sums, zy, ty, number)
-        values[number], _ = score(problem, points[number], TOLERANCE, unwhitens[number])
+        values[number] = scoring.search(problem, points[number], TOLERANCE, unwhitens[number])

@@ -12,7 +12,6 @@ from typing import NamedTuple
 import numpy as np
 
 from ranef.algebra.blas import dot
-from ranef.algebra.cone import spectrum
 from ranef.algebra.iterative import Iterative
 from ranef.algebra.rowwise import Incidence, weighted_entries, weighted_totals
 from ranef.algebra.solver import choose_solver
@@ -20,17 +19,16 @@ from ranef.design.design import Design
 from ranef.likelihood.identifiability import check_identifiable
 from ranef.likelihood.linear import fit
 from ranef.likelihood.linear.deviance import Problem
-from ranef.likelihood.linear.scoring import evaluate, face_at, moved, score, turn
+from ranef.likelihood.linear.scoring import evaluate, face_at, moved, search, turn
 from ranef.likelihood.products import Sums, cross_products, standard_columns
 from ranef.runtime.arrays import Floats, Integers, Mask
-from ranef.runtime.jit import helper, kernel
+from ranef.runtime.jit import borrowed, helper, kernel
 
-ROUGH, TOLERANCE = 1e-3, 1e-9
-"""Newton decrements. At the last, estimates are within about 0.00003 standard errors."""
+TOLERANCE = 1e-8
+"""The Newton decrement: estimates are within about 0.0001 standard errors."""
 STEP, FLAT, LEAST_LEFT = 1e-6, 1e-3, 1e-4
 PRECISION = 2e-11
 """With more rounding error, a difference over STEP would be noise."""
-DIRECT_STEPS = fit.DIRECT_STEPS
 
 
 class Outcomes(NamedTuple):
@@ -72,26 +70,6 @@ class SharedDesign:
             design, replace(products, sums=padded), method, choose_solver(products.layout, solver)
         )
         self.iterative = isinstance(self._problem.solver, Iterative)
-        # The starts are those of the general search.
-        cone, unequal = products.cone, np.array(fit.unequal_factors(products), bool)
-        few = np.array(
-            [
-                group.levels <= fit.FEW_LEVELS
-                for group in products.layout.groups
-                for _ in range(group.width)
-            ],
-            bool,
-        )
-        self._starts = [
-            np.array(
-                [
-                    np.where(moving, min(own, 1e9 / design.rows.length), fit.START)[cone.rows]
-                    * (cone.rows == cone.columns)
-                    for own in (fit.HIGH_START, *fit.RESTARTS * bool(moving.any()))
-                ]
-            )
-            for moving in (unequal, few)  # gaps make any design unequal
-        ]
 
     def fit(self, outcomes: Floats) -> Outcomes:
         """`outcomes` has a row for each, with NaN for a gap."""
@@ -112,8 +90,6 @@ class SharedDesign:
             t,
             self._weights,
             y,
-            self._starts[0],
-            self._starts[1],
             self._transform,
             probes,
         )
@@ -177,13 +153,13 @@ def _probe_each(
     t: Floats,
     weights: Floats,
     outcomes: Floats,
-    starts: Floats,
-    starts_with_gaps: Floats,
     transform: Floats,
     out: _Probes,
 ) -> None:
     """The last row of `t` takes each outcome in turn."""
     own, last = np.empty(weights.size), len(t) - 1
+    unwhiten = np.empty((len(t), len(t)))
+    whole, incidence, out = borrowed((whole, incidence, out))
     for number in range(len(outcomes)):
         gaps = 0
         for row in range(weights.size):
@@ -197,10 +173,9 @@ def _probe_each(
             if gaps
             else _with_outcome(whole, incidence, t, own)
         )
-        if problem.df > 0:
-            point = _search(problem, starts_with_gaps if gaps else starts)
-            if math.isfinite(dot(point, point)):
-                _probe(problem, point, transform, out, number)
+        point = np.full(whole.cone.size, math.nan)
+        if problem.df > 0 and math.isfinite(search(problem, point, TOLERANCE, unwhiten)):
+            _probe(problem, point, transform, out, number)
 
 
 @helper
@@ -242,26 +217,6 @@ def _weighted_dot(a: Floats, weights: Floats, b: Floats) -> float:
     for row in range(weights.size):
         total += a[row] * weights[row] * b[row]
     return total
-
-
-@helper
-def _search(problem: Problem, starts: Floats) -> Floats:
-    """As `fit.search`: the later starts are tried unless the first leads straight inside.
-
-    Only one is followed to the end. The point is NaN if any falters, or if their optima differ.
-    """
-    best, point, unwhiten = math.inf, starts[0].copy(), np.empty(problem.sums.tt.shape)
-    for number in range(len(starts) * (len(starts) > 1)):
-        trial = starts[number].copy()
-        value, steps = score(problem, trial, ROUGH, unwhiten)
-        if math.isnan(value) or (number and abs(value - best) > 10 * ROUGH):
-            return np.full(point.size, math.nan)
-        if value < best - ROUGH:
-            best, point = value, trial
-        if not number and steps < DIRECT_STEPS and spectrum(problem.cone, point)[0].min() > 0:
-            break
-    value, _ = score(problem, point, TOLERANCE, unwhiten)
-    return np.full(point.size, math.nan) if math.isnan(value) else point
 
 
 @helper

@@ -17,11 +17,14 @@ from ranef.algebra.cone import Cone, kronecker, spectrum
 from ranef.algebra.solver import invert_with_traces
 from ranef.likelihood.information import Moments, information_sides
 from ranef.likelihood.linear.deviance import Problem, assemble, conclude, profiled_curvature
+from ranef.likelihood.linear.starts import starting_points
 from ranef.likelihood.optimise import NEAR, WORST_PRECISION
 from ranef.runtime.arrays import Floats
-from ranef.runtime.jit import helper
+from ranef.runtime.jit import borrowed, helper
 
 MAX_STEPS, MOST_HALVINGS, NUDGE = 50, 6, 1e-9
+ROUGH = 1e-3
+"""The Newton decrement at which starts are compared."""
 
 
 State = tuple[Floats, Floats, Floats, Moments]
@@ -41,11 +44,28 @@ class Face(NamedTuple):
 
 
 @helper
-def score(problem: Problem, point: Floats, tolerance: float, unwhiten: Floats) -> tuple[float, int]:
-    """Move `point` to an optimum. Returns the deviance, or NaN if none was reached, and the steps.
+def search(problem: Problem, point: Floats, tolerance: float, unwhiten: Floats) -> float:
+    """Move `point` to the best optimum. Returns the deviance, or NaN if any search falters.
 
-    `unwhiten` gets that of `Deviance`.
+    Where one start is enough, it is `point` unless that is NaN. `unwhiten` is as in `Deviance`.
     """
+    starts, best = (
+        starting_points(problem.tables, problem.cone, problem.sums, problem.rows),
+        math.inf,
+    )
+    for number in range(len(starts)):
+        start = starts[number]
+        value = _score(problem, start, ROUGH, unwhiten) if len(starts) > 1 else math.inf
+        if math.isnan(value):
+            return value
+        for i in range(point.size):
+            point[i] = start[i] if value < best or math.isnan(point[i]) else point[i]
+        best = min(best, value)
+    return _score(problem, point, tolerance, unwhiten)
+
+
+@helper
+def _score(problem: Problem, point: Floats, tolerance: float, unwhiten: Floats) -> float:
     cone, whitened, trial = problem.cone, np.empty(problem.sums.zt.shape), point.copy()
     hessian, step, before = (
         np.empty((cone.size, cone.size)),
@@ -53,7 +73,7 @@ def score(problem: Problem, point: Floats, tolerance: float, unwhiten: Floats) -
         np.zeros(cone.size),
     )
     best, decrement, share, halvings = math.inf, math.inf, 1.0, 0
-    for steps in range(MAX_STEPS):
+    for _ in range(MAX_STEPS):
         value, precision, gradient, own, state = evaluate(problem, trial, whitened)
         if value < best + precision * problem.rows and precision < WORST_PRECISION:
             if not (decrement < NEAR and _update(hessian, point, trial, before, gradient)):
@@ -64,13 +84,13 @@ def score(problem: Problem, point: Floats, tolerance: float, unwhiten: Floats) -
             best, share = value, 1.0
             if decrement < tolerance:
                 _store(own, unwhiten)
-                return value, steps
+                return value
         else:
             halvings, share = halvings + 1, share / 2
         if halvings > MOST_HALVINGS or not math.isfinite(decrement):
             break
         trial = moved(cone, point, step, -share)
-    return math.nan, MAX_STEPS
+    return math.nan
 
 
 @helper
@@ -81,6 +101,7 @@ def evaluate(
     tables, cone, _, sums, rows, df, levels = problem
     pattern: Any = problem.solver
     length = pattern.rows.size + pattern.tail**2 + pattern.order.size
+    point, whitened = borrowed((point, whitened))
     (rooted, entries), factor = assemble(tables, cone, sums, point, whitened), np.zeros(length)
     logdet = system.factorise(pattern, entries, 1.0, factor)
     _, traces = invert_with_traces(tables, entries, pattern, factor, np.zeros(length))
