@@ -18,6 +18,7 @@ from typer.testing import CliRunner
 import ranef
 from ranef.cli import app
 from ranef.design import streamed
+from ranef.likelihood.linear.many import Refitter
 from ranef.results.each import Recipe
 from ranef.table import partitions
 
@@ -269,3 +270,31 @@ def test_an_outcome_takes_its_levels():
     check_against_single_fits(
         ranef.fit_each("~ x", data, outcomes=["state"], **options), "~ x", data, **options
     )
+
+
+def uneven(count):
+    """Six very unequal groups with slopes, whose likelihood often has several peaks."""
+    random, g = np.random.default_rng(0), np.arange(6).repeat([2, 3, 5, 8, 30, 60])
+    x, sds = random.normal(size=g.size), random.uniform(0, [[[1]], [[0.7]]], (2, count, 1))
+    level, slope = (sds * random.normal(size=(2, count, 6)))[..., g]
+    return pd.DataFrame(random.normal(level + slope * x).T).add_prefix("y").assign(g=g, x=x)
+
+
+def test_every_search_nearly_always_finds_the_same_peak():
+    data = uneven(300)
+    names = list(data.filter(like="y"))
+    fits = [ranef.fit(f"{name} ~ x + (x | g)", data) for name in names]
+    table = ranef.fit_each("~ x + (x | g)", data, outcomes=names).query("term == 'x'")
+    errors = [fit.coefficients()["std_error"][1] for fit in fits]
+    assert np.isclose(table["std_error"], errors, rtol=2e-3).mean() > 0.995
+    refits = Refitter(fits[0]._fitted).fit(data[names].to_numpy().T.copy())
+    assert np.isclose(refits.loglik, [fit.loglik for fit in fits], 0, 1e-3).mean() > 0.995
+
+
+@pytest.mark.parametrize("options", [{}, {"sep": ";", "decimal": ",", "na_rep": "NA"}])
+def test_a_wide_text_file_gives_the_numbers_of_its_frame(tmp_path, options):
+    data = genes(40, gaps=0.05).assign(gene_whole=np.arange(90) % 7)
+    for own in (data, data.assign(gene_word="none")):
+        own.to_csv(path := tmp_path / "genes.csv", index=False, **options)
+        tables = [ranef.fit_each("~ x + (1 | g)", one, outcomes="gene*") for one in (path, own)]
+        pd.testing.assert_frame_equal(*tables, rtol=1e-5)

@@ -76,6 +76,7 @@ def _error(cone: Cone, solver: Iterative, state: Solved, progress: Progress) -> 
         progress.step()
         other = state.with_solver(replace(solver, probes=LANES, seed=trials))
         step = other and model_step(cone, state.point, other.gradient, chart, hessian)
+        del other  # before the next takes its room
         if not step:
             return math.inf
         move = chart.from_point @ (step.target - state.point)

@@ -51,6 +51,7 @@ class Table:
         self._data: Any = data
         self._keys = {str(key): key for key in keys}
         self.names = [str(key) for key in keys]
+        self._places = {name: place for place, name in enumerate(self.names)}
         self.length, self._unread = len(data), others
 
     def __contains__(self, name: str) -> bool:
@@ -68,13 +69,14 @@ class Table:
         if self._contents is None:
             values = self._data[self._keys[name]]
         else:
-            place = self.names.index(self._spelled(name))
-            values = self._contents.column(place, name in self._as_text)
+            values = self._contents.column(self._places[self._spelled(name)], name in self._as_text)
         return from_series(name, values if isinstance(values, pd.Series) else _from_arrow(values))
 
     def numbers(self, names: Sequence[str]) -> Floats | None:
-        """A row for each column, in one step, if all are plain numbers of a data frame."""
-        if self._contents is not None or not isinstance(self._data, pd.DataFrame):
+        """A row for each column, in one step, if all are plain numbers."""
+        if self._contents is not None:
+            return self._contents.numbers([self._places[self._spelled(name)] for name in names])
+        if not isinstance(self._data, pd.DataFrame):
             return None
         chosen = self._data[[self._keys[name] for name in names]]
         plain = all(isinstance(own, np.dtype) and own.kind in "fi" for own in set(chosen.dtypes))

@@ -56,9 +56,13 @@ def fit_generalized(
         design, family, response, partial(choose_solver, choice=choice)
     )
     with Progress("Fitting") as progress, np.errstate(all="ignore"):
-        start, found = first_state(model, response), 0.0
-        check_not_exact(design, start)
-        solution = _solve(start, (points or 1) if design.groupings else 1, progress)
+
+        def start() -> Marginal:
+            """Made anew each time, since a state is several times as large as the data."""
+            check_not_exact(design, state := first_state(model, response))
+            return state
+
+        solution, found = _solve(start(), (points or 1) if design.groupings else 1, progress), 0.0
         if points is None and design.groupings:
             found = laplace_shift(solution, units) if solution.converged else 0.0
             if found > LAPLACE_SHIFT or not solution.converged:
@@ -140,6 +144,7 @@ def _solve(start: Marginal, points: int, progress: Progress) -> Solution:
     )
     found, probing = settle(cone, first.model.solver, descend(first), descend, progress)
     state, converged, _, target = found
+    del start, first, found  # before further states take their room
     target[: cone.size] = to_point(cone, to_matrix(cone, target))  # as a file has it
     last = state.moved(target, 0.0)
     state, converged = last or state, converged and last is not None
@@ -152,9 +157,11 @@ def _solve(start: Marginal, points: int, progress: Progress) -> Solution:
     return Solution(state, converged, chart, hessian, probing)
 
 
-def _climb(solution: Solution, start: Marginal, units: Units, progress: Progress) -> Solution:
+def _climb(
+    solution: Solution, start: Callable[[], Marginal], units: Units, progress: Progress
+) -> Solution:
     """Refit with the fewest points that the next number would not improve on."""
-    groups = start.model.layout.groups
+    groups = solution.state.model.layout.groups
     if len(groups) > 1 or groups[0].width not in LADDERS:
         return solution
     *_, below, top = ladder = list(LADDERS[groups[0].width])
@@ -163,7 +170,7 @@ def _climb(solution: Solution, start: Marginal, units: Units, progress: Progress
             ladder = _from_enough(solution, ladder, units, progress)
         if (points := ladder[0]) == solution.state.points:
             break
-        better = _solve(solution.state if solution.converged else start, points, progress)
+        better = _solve(solution.state if solution.converged else start(), points, progress)
         solution, ladder = (better, ladder) if better.converged else (solution, ladder[1:])
     if solution.state.points == top and (coarse := solution.state.with_points(below)):
         return solution._replace(

@@ -52,12 +52,8 @@ def find_decimals(head: pd.DataFrame, separator: str | None) -> str:
 
 def typed(name: str, cells: Cells, style: Style, label: bool | None) -> Cells:
     """A `label` keeps its spelling. With None, it is one if numbers would merge repeated ids."""
-    gaps = cells.isin(["", *(MISSING if style.missing is None else style.missing)])
-    values = cells.mask(gaps) if gaps.any() else cells
-    numbers = None if label else _numbers(name, values, style)
-    if numbers is not None and style.missing:  # -99 is also -99.0
-        codes = pd.to_numeric([own.replace(",", ".") for own in style.missing], errors="coerce")
-        numbers = numbers.mask(numbers.isin(codes))
+    values = _masked(cells, style)
+    numbers = None if label else as_numbers(name, values, style, masked=True)
     if numbers is not None and (label is not None or not _are_ids(name, values, numbers)):
         return numbers
     found = pd.Series(values.unique()).dropna()
@@ -80,6 +76,20 @@ def typed(name: str, cells: Cells, style: Style, label: bool | None) -> Cells:
     return values
 
 
+def as_numbers(name: str, cells: Cells, style: Style, masked: bool = False) -> "Cells | None":
+    """None unless every cell is a number or missing. Those that are `masked` have their gaps."""
+    numbers = _numbers(name, cells if masked else _masked(cells, style), style)
+    if numbers is None or not style.missing:
+        return numbers
+    codes = pd.to_numeric([own.replace(",", ".") for own in style.missing], errors="coerce")
+    return numbers.mask(numbers.isin(codes))  # -99 is also -99.0
+
+
+def _masked(cells: Cells, style: Style) -> Cells:
+    gaps = cells.isin(["", *(MISSING if style.missing is None else style.missing)])
+    return cells.mask(gaps) if gaps.any() else cells
+
+
 def _are_ids(name: str, values: Cells, numbers: Cells) -> bool:
     """Whether two spellings would become one number. Fractions must also repeat, as ids do."""
     if values[:10_000].nunique() > (9_000 if numbers.dtype.kind == "f" else 9_999):
@@ -100,7 +110,6 @@ def _are_ids(name: str, values: Cells, numbers: Cells) -> bool:
 
 
 def _numbers(name: str, values: Cells, style: Style) -> "Cells | None":
-    """None unless every cell is a number or missing."""
     decimals, head = style.decimals, values[:100].dropna()
     if not (head.str.contains("[0-9\uff10-\uff19]|[iI]nf") | head.str.fullmatch(NO_NUMBER)).all():
         return None

@@ -3,19 +3,21 @@
 import csv
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from ranef.errors import DataError, RanefError, nearest, require_choice
+from ranef.runtime.arrays import Floats
 from ranef.runtime.files import Location, local_path
 from ranef.runtime.memory import require_memory
 from ranef.table.dates import ORDERS
 from ranef.table.factor import spell
 from ranef.table.files import labelled, text, workbooks
-from ranef.table.files.cells import Style, find_decimals, typed
+from ranef.table.files.cells import Style, as_numbers, find_decimals, typed
 from ranef.table.files.choices import SIGNS, TYPES, meets, retyped
 from ranef.table.files.folder import PARQUET_SUFFIXES, open_dataset
 from ranef.table.files.layout import HEAD
@@ -46,6 +48,19 @@ class Contents(NamedTuple):
                 {"number": False, "category": None}[kind] if kind else label,
             )
         return retyped(name, cells, kind) if kind else cells
+
+    def numbers(self, places: Sequence[int]) -> Floats | None:
+        """A row for each of these columns, in one step. None unless all hold plain numbers."""
+        if self.style is None or self.types:
+            return None
+        cells = self.table.iloc[:, list(places)]
+        if set(map(str, cells.dtypes)) != {"str"}:
+            return None
+        with suppress(DataError):
+            joined = pd.concat([own for _, own in cells.items()], ignore_index=True)
+            if (found := as_numbers("", joined, self.style)) is not None:
+                return np.array(found.astype(float)).reshape(len(places), -1)
+        return None
 
     def frame(self) -> pd.DataFrame:
         table: pd.DataFrame = self.table

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+from pyarrow import compute as pc
 
 from ranef.errors import DataError, listing, warn
 from ranef.runtime.threads import run_all
@@ -42,9 +44,9 @@ def find_header(head: Sequence[Sequence[str]], stated: int | None) -> int:
 
 def labelled_cells(names: Sequence[str], body: pd.DataFrame) -> pd.DataFrame:
     """Trim the cells below a header, and drop what is empty or is not a row of values."""
-    trimmed = run_all(lambda cells: cells.str.strip(), [body.iloc[:, j] for j in range(len(names))])
-    body = pd.DataFrame(dict(enumerate(trimmed)), copy=False)
-    filled = (body != "").to_numpy(bool)
+    whole = pa.Table.from_pandas(body, preserve_index=False)
+    trimmed = run_all(pc.utf8_trim_whitespace, whole.columns)
+    filled = np.transpose([pc.binary_length(own).to_numpy() != 0 for own in trimmed])
     names = [unicodedata.normalize("NFC", " ".join(name.split())) for name in names]
     columns = [j for j, name in enumerate(names) if name or filled[:, j].any()]
     counts = filled.sum(1)
@@ -52,9 +54,12 @@ def labelled_cells(names: Sequence[str], body: pd.DataFrame) -> pd.DataFrame:
     if (full := np.flatnonzero(counts > 1)).size:  # notes stand alone, below an empty row
         empty = np.flatnonzero(counts[full[-1] :] == 0)
         rows = rows[rows < full[-1] + empty[0]] if empty.size else rows
-    cells = body.iloc[slice(rows.size) if rows.size and rows[-1] < rows.size else rows, columns]
+    kept = pa.table([trimmed[j] for j in columns], list(map(str, columns)))
+    cells = (
+        kept[: rows.size] if rows.size and rows[-1] < rows.size else kept.take(rows)
+    ).to_pandas()
     cells = cells.set_axis([names[j] or f"Unnamed: {j}" for j in columns], axis=1)
-    return _without_total(cells).reset_index(drop=True)
+    return _without_total(cells)
 
 
 def _without_total(cells: pd.DataFrame) -> pd.DataFrame:

@@ -18,7 +18,9 @@ ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252", "gb
 SURE = 0.9
 SAMPLE = 20_000
 """The characters that the separator is judged by."""
-MAX_COLUMNS = 20_000
+MAX_COLUMNS = 100_000
+COLUMN_BYTES = 10_000
+"""Arrow makes an array of each column for each block, which gets this many bytes a column."""
 LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n|$)")
 
 
@@ -93,7 +95,9 @@ def _body(content: bytes, separator: str, width: int, above: int) -> pd.DataFram
 
     table = arrow_csv.read_csv(
         pa.BufferReader(content),
-        arrow_csv.ReadOptions(use_threads=False, column_names=keys),
+        arrow_csv.ReadOptions(
+            use_threads=False, column_names=keys, block_size=max(2**20, COLUMN_BYTES * width)
+        ),
         arrow_csv.ParseOptions(
             delimiter=delimiter,
             newlines_in_values=True,
