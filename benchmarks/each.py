@@ -18,6 +18,7 @@ CASES = {
     "40 equal groups": ("~ x + arm + (1 | g)", 0.0),
     "5% of each outcome missing": ("~ x + arm + (1 | g)", 0.05),
     "crossed with 8 batches": ("~ x + arm + (1 | g) + (1 | batch)", 0.0),
+    "crossed with 8 very unequal batches": ("~ x + arm + (1 | g) + (1 | plate)", 0.0),
     "correlated slopes": ("~ x + arm + (x | g)", 0.0),
 }
 
@@ -35,7 +36,12 @@ def table(count, gaps):
         + random.normal(size=(count, ROWS))
     )
     y[random.random(y.shape) < gaps] = np.nan
-    labels = {"g": group, "batch": batch, "arm": group % 2}
+    labels = {
+        "g": group,
+        "batch": batch,
+        "plate": np.maximum(batch - np.arange(ROWS) % 8, 0),
+        "arm": group % 2,
+    }
     design = pd.DataFrame(labels).astype(str).astype("category").assign(x=x)
     return design, pd.DataFrame(y.T).add_prefix("y")
 
@@ -71,7 +77,7 @@ if __name__ == "__main__":
         ours(formula, *table(50, gaps))
         seconds = ours(formula, *(data := table(20_000, gaps)))
         peer = looped(formula, *data) if importlib.util.find_spec("glmm") else np.nan
-        print(f"{name:28}{seconds:7.2f} s   glmm {peer:6.1f} s {peer / seconds:6.1f}x")
+        print(f"{name:38}{seconds:7.2f} s   glmm {peer:6.1f} s {peer / seconds:6.1f}x")
     formula = CASES["40 equal groups"][0]
     for count in (20_000, 200_000):
         data = table(count, 0.0)

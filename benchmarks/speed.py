@@ -56,11 +56,16 @@ def fit_mixedlm(workload, table):
 
 
 def fit_gpboost(workload, table):
-    """For counts_nb alone, where it is the fastest peer."""
+    """For counts_nb and the ratings, where it is the fastest peer."""
     import gpboost
 
-    model = gpboost.GPModel(group_data=table["g"].cat.codes, likelihood="negative_binomial")
-    model.fit(table["y"].to_numpy(), table[["x", "z"]].assign(one=1.0).to_numpy())
+    names = {"binomial": "bernoulli_logit", "negbinomial": "negative_binomial"}
+    groups = table[workload.factors.split()].apply(lambda own: own.cat.codes)
+    model = gpboost.GPModel(
+        group_data=groups.to_numpy(), likelihood=names.get(workload.family, workload.family)
+    )
+    x = table.drop(columns=["y", *groups]).assign(one=1.0)
+    model.fit(table["y"].to_numpy(float), x.to_numpy())
     model.get_coef(std_err=True)
     return -model.get_current_neg_log_likelihood()
 

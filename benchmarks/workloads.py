@@ -82,6 +82,10 @@ def ratings(random, scale):
     return table.assign(y=random.normal(mean, 0.9))
 
 
+def likes(random, scale):
+    return ratings(random, scale).assign(y=lambda table: table["y"] > 0)
+
+
 def binary_table(random, scale):
     """200,000 yes-or-no outcomes in 5,000 groups with their own slopes."""
     g = random.choice(round(5_000 * scale), round(200_000 * scale))
@@ -162,6 +166,7 @@ WORKLOADS = {
         experiment,
     ),
     "ratings": Workload("y ~ 1 + (1 | user) + (1 | item)", "user item", ratings),
+    "ratings_binary": Workload("y ~ 1 + (1 | user) + (1 | item)", "user item", likes, "binomial"),
     "cbpp": Workload(
         "cbind(incidence, healthy) ~ period + (1 | herd)",
         "period herd",

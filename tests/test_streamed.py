@@ -302,3 +302,15 @@ def test_quantiles_over_parts_are_exact(seed):
     own = values.Values(lambda work, merge: reduce(merge, map(work, parts)))
     shares = np.linspace(0, 1, 13)
     assert own.quantiles(shares, -1, 9) == approx(np.quantile(x[x >= -1], shares), abs=1e-12)
+
+
+def test_folders_as_polars_and_pandas_partition_them(tmp_path):
+    data = DATA.assign(site=np.where(DATA["g"] < 9, "007", "a/b c"), level=DATA["dose"] / 2)
+    pl.from_pandas(data).write_parquet(tmp_path / "polars", partition_by=["site", "level"])
+    data.to_parquet(tmp_path / "pandas", partition_cols=["site", "level"])
+    expected = ranef.fit(formula := "y ~ site + level + (1 | g)", data).coefficients()
+    for name in ("polars", "pandas"):
+        assert_alike(ranef.fit(formula, tmp_path / name).coefficients(), expected)
+    (tmp_path / "pandas" / "broken.parquet").write_text("half a file")
+    with pytest.raises(ranef.DataError, match=r"'broken.parquet' is damaged"):
+        ranef.fit(formula, tmp_path / "pandas")

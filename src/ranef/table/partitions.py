@@ -5,8 +5,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial, reduce
-from itertools import groupby
-from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -17,6 +15,7 @@ from ranef.runtime.memory import require_memory
 from ranef.runtime.progress import Progress
 from ranef.table.factor import spelled_among
 from ranef.table.files.file import File
+from ranef.table.files.folder import Dataset, RowGroup, read_groups
 
 PART_ROWS = 2**20
 PIECES = 32
@@ -93,20 +92,10 @@ def _explaining() -> Iterator[None]:
         raise DataError(f"Cannot read the data: {reason}. Check the files or the query.") from error
 
 
-class _RowGroup(NamedTuple):
-    path: str
-    keys: dict[str, Any]
-    """The values that its folders' names give."""
-    number: int
-    first: int
-    """Its first row in the file, counted from 1."""
-    length: int
-
-
 class _Parquet(Partitions):
-    def __init__(self, dataset: Any) -> None:
+    def __init__(self, dataset: Dataset) -> None:
         self._schema, self.names = dataset.schema, dataset.schema.names
-        self._groups = [own for file in dataset.get_fragments() for own in _row_groups(file)]
+        self._groups = dataset.groups
         self._ends = np.cumsum([0, *(own.length for own in self._groups)])
         self._known = set(self.names)
 
@@ -118,7 +107,7 @@ class _Parquet(Partitions):
         return spelled_among(name, self._known) in self._known
 
     def _collect(self, names: Sequence[str]) -> Any:
-        return _read_groups(self._fields(names), self._groups)
+        return read_groups(self._fields(names), self._groups)
 
     def _fold(self, names: Sequence[str], fold: Fold[Result]) -> Result:
         firsts = np.unique(self._ends[:-1] // PART_ROWS, return_index=True)[1].tolist()
@@ -132,51 +121,16 @@ class _Parquet(Partitions):
         return {name: self._schema.field(spelled_among(name, self._known)) for name in names}
 
 
-def _row_groups(file: Any) -> Iterator[_RowGroup]:
-    from pyarrow.dataset import get_partition_keys
-
-    keys, first = get_partition_keys(file.partition_expression), 1
-    for group in file.row_groups:
-        if group.num_rows:
-            yield _RowGroup(file.path, keys, group.id, first, group.num_rows)
-        first += group.num_rows
-
-
-def _read_groups(fields: dict[str, Any], groups: Sequence[_RowGroup]) -> Any:
-    """A dataset's own scan takes time that grows with the square of the number of columns."""
-    import pyarrow as pa
-    from pyarrow import parquet
-
-    tables = [pa.schema([own.with_name(name) for name, own in fields.items()]).empty_table()]
-    for path, run in groupby(groups, lambda own: own.path):
-        own = list(run)
-        with parquet.ParquetFile(path) as file:
-            names = list(dict.fromkeys(field.name for field in fields.values()))
-            found = file.read_row_groups([one.number for one in own], names, use_threads=False)
-        columns, length = (
-            dict(zip(found.column_names, found.columns, strict=True)),
-            sum(one.length for one in own),
-        )
-        arrays = [
-            columns[field.name]
-            if field.name in columns
-            else pa.repeat(pa.scalar(own[0].keys.get(field.name), field.type), length)
-            for field in fields.values()
-        ]
-        tables.append(pa.Table.from_arrays(arrays, schema=tables[0].schema))
-    return pa.concat_tables(tables[1:] or tables)
-
-
 def _fold_groups(
-    fields: dict[str, Any], fold: Fold[Result], parts: Sequence[Sequence[_RowGroup]]
+    fields: dict[str, Any], fold: Fold[Result], parts: Sequence[Sequence[RowGroup]]
 ) -> Iterator[list[Result | None]]:
     """A mark for each part, of which the last is the result."""
     found: list[Result] = []
     for groups in parts:
         if found:
             yield [None]
-        start = f"row {groups[0].first:,} of {Path(groups[0].path).name!r}"
-        found = [reduce(fold.merge, [*found, fold.on(_read_groups(fields, groups), start)])]
+        start = f"row {groups[0].first:,} of {groups[0].name!r}"
+        found = [reduce(fold.merge, [*found, fold.on(read_groups(fields, groups), start)])]
     yield [found[0]]
 
 

@@ -11,7 +11,7 @@ from ranef.algebra.rowwise import add_effects
 from ranef.likelihood.chart import Chart
 from ranef.likelihood.generalized.marginal import Marginal, marginal
 from ranef.likelihood.generalized.mode import Expansion
-from ranef.likelihood.generalized.model import Units
+from ranef.likelihood.generalized.model import Model, Units
 from ranef.likelihood.optimise import model_step
 from ranef.likelihood.probing import Probing
 from ranef.runtime.arrays import Floats
@@ -45,11 +45,16 @@ def laplace_shift(solution: Solution, units: Units) -> float:
         own = np.ones(change.size, bool)
         own[: cone.size] = (cone.rows >= group.columns.start) & (cone.rows < group.columns.stop)
         start = Expansion(*near[:2], near.zz[layout.pairs[number, number].entries])
-        rough = state if alone is model else marginal(alone, 1, state.point[own], start)
-        fine = marginal(alone, CHECK_POINTS[group.width], state.point[own], start)
+        rough = state.gradient if alone is model else _gradient(alone, 1, state.point[own], start)
+        fine = _gradient(alone, CHECK_POINTS[group.width], state.point[own], start)
         if rough is not None and fine is not None:
-            change[own] += fine.gradient - rough.gradient
+            change[own] += fine - rough
     return shift(solution, units, state.gradient + change)
+
+
+def _gradient(model: Model, points: int, point: Floats, near: Expansion) -> Floats | None:
+    state = marginal(model, points, point, near)
+    return None if state is None else state.gradient
 
 
 def shift(solution: Solution, units: Units, gradient: Floats) -> float:

@@ -16,7 +16,7 @@ from ranef.likelihood.products import Sums
 from ranef.runtime.arrays import Floats, Mask
 from ranef.runtime.jit import helper, kernel
 
-USUAL, HIGHEST, HIGH, LOW, LOWEST = 0.3, 1e5, 10.0, 0.1, 1e-4
+HIGHEST, HIGH, USUAL, MODEST, LOW, LOWEST = 1e5, 10.0, 0.3, 0.1, 0.01, 1e-4
 """Values of a group effect's variance over the residual's."""
 FEW_LEVELS, FEW_EFFECTS, MOST_ALONE = 30, 300, 4
 EVEN, FEW_ROWS = 2.0, 3.0
@@ -25,27 +25,31 @@ EVEN, FEW_ROWS = 2.0, 3.0
 
 @kernel
 def starting_points(tables: Tables, cone: Cone, sums: Sums, rows: int) -> Floats:
-    """As rows. The uneven columns take the highest variance, a high one, each a low one in turn,
-    and all a low one with perfect correlations.
+    """As rows. The uneven columns take the highest variance, and then a lone one takes a low one.
+
+    Several take a high one together, a modest one in turn, and that with perfect correlations.
     """
     zz, zt, _ = sums
     uneven, moving, linked = _uneven_columns(tables, zz, cone.order), 0, False
     for i in range(cone.size):
         moving += uneven[cone.rows[i]] and cone.rows[i] == cone.columns[i]
         linked |= uneven[cone.rows[i]] and cone.rows[i] != cone.columns[i]
-    alone, several = min(moving, MOST_ALONE), moving and len(zt) <= FEW_EFFECTS
-    points, place = np.zeros((2 + alone + linked if several else 1, cone.size)), 0
+    alone = min(moving, MOST_ALONE) * (moving > 1)
+    count = 2 + alone + linked if moving and len(zt) <= FEW_EFFECTS else 1
+    points, place = np.zeros((count, cone.size)), 0
     for i in range(cone.size):
         diagonal = cone.rows[i] == cone.columns[i]
         for start in range(len(points)):
             if not uneven[cone.rows[i]]:
                 points[start, i] = USUAL * diagonal
-            elif start < 2:
-                points[start, i] = (HIGH if start else min(HIGHEST, 1e9 / rows)) * diagonal
+            elif start == 0:
+                points[start, i] = min(HIGHEST, 1e9 / rows) * diagonal
+            elif start == 1:
+                points[start, i] = (HIGH if alone else LOW) * diagonal
             elif start < 2 + alone:
-                points[start, i] = (LOW if moving > 1 and place == start - 2 else LOWEST) * diagonal
+                points[start, i] = (MODEST if place == start - 2 else LOWEST) * diagonal
             else:
-                points[start, i] = LOW * cone.weights[i] + LOWEST * diagonal
+                points[start, i] = MODEST * cone.weights[i] + LOWEST * diagonal
         place += diagonal and uneven[cone.rows[i]]
     return points
 

@@ -19,7 +19,7 @@ from ranef.table.factor import spell
 from ranef.table.files import labelled, text, workbooks
 from ranef.table.files.cells import Style, as_numbers, find_decimals, typed
 from ranef.table.files.choices import SIGNS, TYPES, meets, retyped
-from ranef.table.files.folder import PARQUET_SUFFIXES, open_dataset
+from ranef.table.files.folder import PARQUET_SUFFIXES, Dataset, open_dataset
 from ranef.table.files.layout import HEAD
 from ranef.table.files.stacking import stacked
 
@@ -141,8 +141,8 @@ class File:
         with self._explaining():
             return workbooks.sheet_names(path.read_bytes())
 
-    def dataset(self) -> Any:
-        """As an Arrow dataset, if it is Parquet that no option changes. Otherwise None."""
+    def dataset(self) -> Dataset | None:
+        """If it is a folder or a large Parquet file, which no option changes."""
         path = local_path(self.path)
         if any(value for name, value in vars(self).items() if name != "path"):
             return None
@@ -183,7 +183,7 @@ class File:
         suffix = path.suffix.lower()
         if path.is_dir():
             self._refuse_all_but()
-            return Contents(open_dataset(path).to_table())
+            return Contents(open_dataset(path).read())
         if (size := path.stat().st_size) > MAX_BYTES:
             raise DataError(
                 "It is over 4 GB. Save it as Parquet, or give polars' scan_csv() of it."
