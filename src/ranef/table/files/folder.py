@@ -38,7 +38,8 @@ class Dataset(NamedTuple):
     groups: list[RowGroup]
 
     def read(self) -> Any:
-        return read_groups({field.name: field for field in self.schema}, self.groups)
+        table = read_groups({field.name: field for field in self.schema}, self.groups)
+        return table.replace_schema_metadata(self.schema.metadata)
 
 
 def open_dataset(path: Path) -> Dataset:
