@@ -298,3 +298,15 @@ def test_a_wide_text_file_gives_the_numbers_of_its_frame(tmp_path, options):
         own.to_csv(path := tmp_path / "genes.csv", index=False, **options)
         tables = [ranef.fit_each("~ x + (1 | g)", one, outcomes="gene*") for one in (path, own)]
         pd.testing.assert_frame_equal(*tables, rtol=1e-5)
+
+
+def test_one_outcome_does_not_decide_the_decimal_mark_of_another(tmp_path):
+    data = genes(0).assign(
+        y1=[f"1,{n}" for n in range(10, 100)], y2=[f"2.{n}" for n in range(101, 191)]
+    )
+    data[["g", "y1", "y2"]].to_csv(path := tmp_path / "genes.csv", index=False, sep=";")
+    file = ranef.File(path, decimal=",")
+    found = ranef.fit_each("~ 1", file, outcomes="y*")["estimate"]
+    assert found.tolist() == approx(
+        [ranef.fit(f"{y} ~ 1", file).coefficients()["estimate"][0] for y in ("y1", "y2")]
+    )

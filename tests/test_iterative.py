@@ -108,7 +108,7 @@ def test_thin_links_get_more_probes_and_too_few_are_reported(monkeypatch):
     gap = rough._estimate.optimum.covariance - exact._estimate.optimum.covariance
     assert (np.abs(gap).ravel() <= 0.1 * variance_errors(exact)).all()
     monkeypatch.setattr(probing, "MAX_PROBES", 16)
-    with pytest.warns(ranef.RanefWarning, match="Even with 16 probes"):
+    with pytest.warns(ranef.RanefWarning, match="With 16 probes"):
         ranef.fit(PLAIN + " + (1 | shelf)", data, solver="iterative")
 
 
@@ -142,11 +142,12 @@ def test_like_models_share_their_probes_so_a_test_between_them_is_sharp():
     small, large = (both(PLAIN + more, data, method="ML") for more in ("", " + w"))
     ours, theirs = (ranef.compare(*pair)["statistic"][1] for pair in zip(small, large, strict=True))
     assert ours == approx(theirs, abs=0.01)
-    with pytest.warns(ranef.RanefWarning, match="p-value is rough"):
+    with pytest.warns(ranef.RanefWarning, match="is rough") as said:
         ranef.compare(
             small[1],
             ranef.fit(PLAIN + " + w", ratings(3000, 1000, 500), method="ML", solver="iterative"),
         )
+    assert any("p-value is rough" in str(own.message) for own in said)
 
 
 @pytest.mark.parametrize(("outcome", "family"), [("y", "gaussian"), ("yes", "binomial")])
@@ -161,14 +162,14 @@ def test_the_fit_is_the_same_on_any_threads_and_after_saving(
     fits[0].save(tmp_path / "model")
     loaded = ranef.load(tmp_path / "model")
     assert str(loaded) == str(fits[0])
-    assert "iterative solver with 16 probes: estimates are within 0.0" in str(loaded)
+    assert "iterative solver with 16 probes: coefficients and variances are" in str(loaded)
     assert "solver='iterative'" in loaded.code()
     pd.testing.assert_frame_equal(loaded.predict(), fits[0].predict(), rtol=1e-6)
 
 
 def test_the_default_iterates_only_where_the_factor_is_costly(monkeypatch):
     assert ranef.fit(PLAIN, DATA).solver == "exact"
-    monkeypatch.setattr(solver, "SMALL_TAIL", 100)
+    monkeypatch.setattr(solver, "CHEAP_TAIL", 100)
     monkeypatch.setattr(solver, "WORK_PER_ENTRY", 100)
     assert ranef.fit(PLAIN, DATA).solver == "iterative"
     assert "solver='exact'" in ranef.fit(PLAIN, DATA, solver="exact").code()
@@ -199,3 +200,23 @@ def test_conjugate_gradients_give_solves_and_logarithms():
     )
     indefinite = matrix - 50 * np.eye(30)
     assert np.isnan(conjugate.conjugate_gradients(indefinite.dot, np.copy, right, 1e-12).x).all()
+
+
+def test_the_default_goes_back_to_the_factor_where_iteration_is_rough(monkeypatch):
+    monkeypatch.setattr(solver, "CHEAP_TAIL", 10)
+    monkeypatch.setattr(solver, "WORK_PER_ENTRY", 1)
+    thin = ratings(6000, 2500, 2000).assign(
+        y=lambda t: np.sin(t["user"]) + np.cos(t["item"]) + t["x"] / 20
+    )
+    assert ranef.fit("y ~ (1 | user) + (1 | item)", thin).solver == "exact"
+    assert ranef.fit(PLAIN, DATA).solver == "iterative"
+    monkeypatch.setattr(conjugate, "MAX_STEPS", 2)
+    assert ranef.fit(PLAIN, DATA).solver == "exact"
+
+
+def test_noise_is_not_taken_for_evidence():
+    table = both("flat ~ x + (1 | user) + (1 | item) + (1 | user:genre)")[0].group_tests()
+    assert table.query("group == 'item'")[["statistic", "p_value"]].to_numpy().tolist() == [[0, 1]]
+    rough, exact = both(PLAIN, ratings(3000, 1000, 500))
+    with pytest.warns(ranef.RanefWarning, match="between the AICs"):
+        ranef.compare(rough, exact)

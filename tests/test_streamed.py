@@ -137,7 +137,7 @@ def test_files_may_differ_in_types_and_have_columns_in_their_folders_names(tmp_p
     )
     assert ranef.read(tmp_path).shape == DATA.shape
     DATA.astype({"dose": str}).drop(columns="f").to_parquet(tmp_path / "f=a" / "other.parquet")
-    with pytest.raises(ranef.DataError, match=r"differ in a column's type.*dose"):
+    with pytest.raises(ranef.DataError, match=r"differ in the type of 'dose'"):
         ranef.fit(FORMULA, tmp_path)
 
 
@@ -314,3 +314,74 @@ def test_folders_as_polars_and_pandas_partition_them(tmp_path):
     (tmp_path / "pandas" / "broken.parquet").write_text("half a file")
     with pytest.raises(ranef.DataError, match=r"'broken.parquet' is damaged"):
         ranef.fit(formula, tmp_path / "pandas")
+
+
+def test_rare_rows_decide_whether_models_are_nested(tmp_path):
+    rows = DATA.index
+    data = DATA.assign(a=1.0 * (rows % 47 == 3), b=1.0 * (rows % 53 == 3), yes=DATA["y"] > 0)
+    data = data.assign(
+        one=DATA["x"].mask(rows == 7),
+        two=DATA["x"].mask(rows == 8),
+        text=DATA["day"].astype(str).str[:8] + "01",
+    )
+    write(data, tmp_path)
+
+    def compared(*formulas):
+        return ranef.compare(*(ranef.fit(own, tmp_path, method="ML") for own in formulas))["df"][1]
+
+    assert np.isnan(compared("y ~ a:b + (1 | g)", "y ~ a + b + (1 | g)"))
+    assert compared("y ~ I(a + b) + (1 | g)", "y ~ a + b + (1 | g)") == 1
+    assert np.isnan(compared("y ~ text", "y ~ factor(text)"))
+    with pytest.raises(ranef.DataError, match="differ in their rows"):
+        compared("yes ~ one", "yes ~ two")
+
+
+def test_values_that_change_after_the_fit_are_refused(tmp_path):
+    fit = ranef.fit(FORMULA, write(DATA, tmp_path))
+    write(DATA.assign(y=DATA["y"] * 100), tmp_path)
+    for call in (fit.residuals, fit.simulate):
+        with pytest.raises(ranef.DataError, match="not as they were"):
+            call()
+
+
+def test_parts_as_they_are_really_written(tmp_path):
+    """With their own categories, dates of one order, an empty column, a link and no suffix."""
+    data = DATA.assign(
+        store=[f"s{row // 10}" for row in DATA.index],
+        note=1,
+        day=(pd.Timestamp("2024-03-01") + pd.to_timedelta(DATA["g"] // 2, "D")).dt.strftime(
+            "%d/%m/%Y"
+        ),
+    )
+    data.loc[250:499, "f"] = np.nan
+    for number in range(12):
+        part = data[250 * number : 250 * (number + 1)].astype({"store": "category"})
+        part = {
+            1: part.assign(f=np.nan),
+            2: part.assign(note="text").astype({"h": "category"}),
+        }.get(number, part)
+        (home := tmp_path / ("elsewhere" if number > 9 else "data")).mkdir(exist_ok=True)
+        part.to_parquet(home / f"{number}{'.parquet' * (number != 3)}")
+    (tmp_path / "data" / "more").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "elsewhere" / "back").symlink_to(tmp_path / "data")
+    formula = "y ~ day + f + I(abs(scale(x)) < 0.002) + (1 | store) + (1 | h:I(scale(u) > 2))"
+    ours, theirs = (ranef.fit(formula, own) for own in (tmp_path / "data", data))
+    assert (ours.nobs, ours.loglik) == (theirs.nobs, approx(theirs.loglik))
+
+
+def test_a_pickle_holds_no_other_column():
+    fit = ranef.fit(FORMULA, pl.from_pandas(DATA.assign(other="private words")).lazy())
+    assert b"private" not in pickle.dumps(fit)
+
+
+def test_other_lazy_things_are_refused():
+    frame = dd.from_pandas(DATA, npartitions=2)
+    for data in (
+        frame["x"],
+        frame.to_dask_array(),
+        dd.from_pandas(pd.concat([DATA, DATA["x"]], axis=1), npartitions=2),
+    ):
+        with pytest.raises(ranef.DataError, match=r"Cannot use|several columns"):
+            ranef.fit(FORMULA, data)
+    with pytest.raises(ranef.DataError, match="is -1 in some rows"):
+        ranef.fit(FORMULA, frame.assign(w=-1), weights="w")

@@ -15,6 +15,10 @@ MAX_STEPS = 2_000
 Operator = Callable[[Floats], Floats]
 
 
+class Unsettled(RanefError):
+    pass
+
+
 class Solution(NamedTuple):
     x: Floats
     """NaN if the matrix turned out not to be positive definite."""
@@ -51,7 +55,7 @@ def conjugate_gradients(
     squares = [_dots(right, direction)]
     while (going := squares[-1] > tolerance**2 * squares[0]).any():
         if len(lengths) == MAX_STEPS:
-            raise RanefError(
+            raise Unsettled(
                 f"The iterative solver did not settle in {MAX_STEPS:,} steps: the groups are too "
                 "thinly linked for it, or their variances too large. Set solver to 'exact'."
             )

@@ -163,9 +163,9 @@ class Probed:
         for (a, b), pair in links.pairs.items():
             left, right = (links.pairs[c, c].blocks(own) for c in (a, b))
             if a == b:
-                through_head = _by_level(_by_level(left, self._reduced.absorbed[a]), left)
+                through_head = _times(_times(left, self._reduced.absorbed[a]), left)
                 pair.blocks(inverse)[:] += left + through_head
-                pair.blocks(shrunk)[:] += _by_level(left, pair.blocks(entries)) - through_head
+                pair.blocks(shrunk)[:] += _times(left, pair.blocks(entries)) - through_head
             else:
                 sides = left, pair.first_levels, pair.blocks(entries), right, pair.second_levels
                 sparse.subtract_sandwiches(*sides, pair.blocks(inverse))
@@ -178,14 +178,15 @@ class Probed:
         """
         out, logs = np.zeros(rows.size), []
         for left, right, own, between in self._samples():
-            padding, span = (
-                [(0, self._links.layout.size - len(left)), (0, 0)],
-                slice(within * between, None),
-            )
-            sides = np.pad(left, padding), np.pad(right, padding)
+            span = slice(within if between else 0, None)
+            sides = self._with_border(left), self._with_border(right)
             sparse.add_outer(rows[span], columns[span], *sides, out[span])
             logs.append(own)
         return out, np.concatenate(logs)
+
+    def _with_border(self, x: Floats) -> Floats:
+        lacking = self._links.layout.size - len(x)
+        return np.pad(x, [(0, lacking), (0, 0)]) if lacking else x
 
     def _samples(self) -> Iterator[_Sample]:
         coarse = list(map(self._conditional, in_lanes(self._reduced.coarse)))
@@ -201,11 +202,8 @@ class Probed:
         """M is inv(D) in the head, plus the lifted inverse of S."""
         reduced, random = self._reduced, np.random.default_rng([self._solver.seed, number])
         bits = np.unpackbits(np.frombuffer(random.bytes(self._links.size * LANES // 8), np.uint8))
-        probe, share = (
-            reduced.times(colour, 2.0 * bits.reshape(-1, LANES) - 1),
-            0.5 / self._solver.probes,
-        )
-        rest = probe[self._links.head :]
+        probe = reduced.times(colour, 2.0 * bits.reshape(-1, LANES) - 1)
+        rest, share = probe[self._links.head :], 0.5 / self._solver.probes
         found = reduced.iterate(reduced.apart(rest), PROBED)
         left, right = (
             self._conditional(reduced.deflated(own)) for own in (found.x, reduced.downhill(rest))
@@ -223,7 +221,7 @@ class Probed:
         return x
 
 
-def _by_level(left: Floats, right: Floats) -> Floats:
+def _times(left: Floats, right: Floats) -> Floats:
     return np.asarray(np.einsum("ajb,bjc->ajc", left, right))
 
 

@@ -6,11 +6,13 @@ level. S is nearly singular where all of a factor's levels move together, becaus
 that. Those directions W are solved exactly, and deflated (Nicolaides 1987).
 """
 
+from functools import partial
+
 import numpy as np
 
 from ranef.algebra import sparse
 from ranef.algebra.blas import N, T, product
-from ranef.algebra.conjugate import Solution, conjugate_gradients
+from ranef.algebra.conjugate import Operator, Solution, conjugate_gradients
 from ranef.algebra.dense import cholesky, invert_lower
 from ranef.algebra.layout import Layout
 from ranef.algebra.sparse import Sparse, add_product, add_transposed_product
@@ -59,19 +61,11 @@ class Reduced:
         self.blocks = [(a - b).swapaxes(0, 1) for a, b in zip(own, absorbed, strict=True)]
         """Those of D, and then those of P."""
         self._inverse = flatten([middle.swapaxes(0, 1), *map(_inverted, self.blocks[1:])])
-
-        w = links.together
-        sw = np.hstack([self.multiply(own) for own in in_lanes(w)])[:, : w.shape[1]].copy()
-        pw = np.hstack([self._by_level(flatten(self.blocks), own) for own in in_lanes(w)])
-        pw = pw[:, : w.shape[1]].copy()
-        by_s, by_p = (invert_lower(cholesky(product(w, T, own, N))).copy("C") for own in (sw, pw))
-        self.coarse, self._s_coarse = product(w, N, by_s, T), product(sw, N, by_s, T)
-        """W, scaled so that W'S W = I."""
-        self._plain, self._p_plain = product(w, N, by_p, T), product(pw, N, by_p, T)
-        """And so that W'P W = I."""
-        self.logdet = sum(map(_logdet, self.blocks)) + 2 * float(
-            np.log(by_p.diagonal() / by_s.diagonal()).sum()
-        )
+        self.coarse, self._s_coarse, with_s = _scaled(links.together, self.multiply)
+        """W, scaled so that W'S W = I; and S times that."""
+        by_p = partial(self._by_level, flatten(self.blocks))
+        self._plain, self._p_plain, with_p = _scaled(links.together, by_p)
+        self.logdet = sum(map(_logdet, self.blocks)) + with_s - with_p
         """All of log|A + I| but that of the deflated and preconditioned S. NaN if not positive."""
 
     def solve(self, right: Floats, tolerance: float) -> Floats:
@@ -150,6 +144,14 @@ class Reduced:
         for matrix in self._links.in_rest:
             add_product(matrix, self._entries, x, out)
         return out
+
+
+def _scaled(w: Floats, multiply: Operator) -> tuple[Floats, Floats, float]:
+    """For a matrix K: W scaled so that W'K W = I, K times that, and log|W'K W| before scaling."""
+    image = np.hstack([multiply(own) for own in in_lanes(w)])[:, : w.shape[1]].copy()
+    unroot = invert_lower(cholesky(product(w, T, image, N))).copy("C")
+    logdet = -2 * float(np.log(unroot.diagonal()).sum())
+    return product(w, N, unroot, T), product(image, N, unroot, T), logdet
 
 
 def in_lanes(columns: Floats) -> list[Floats]:

@@ -17,7 +17,7 @@ from ranef.runtime.progress import Progress
 from ranef.runtime.threads import interruptibly
 
 AUTO, EXACT, ITERATIVE = SOLVERS = ("auto", "exact", "iterative")
-SMALL_TAIL = 2_500
+CHEAP_TAIL = 2_500
 """A factor whose dense tail has fewer effects is always affordable."""
 WORK_PER_ENTRY = 5_000
 """Iteration costs about as much, for each entry, as this many of the tail's products."""
@@ -65,7 +65,7 @@ def choose_solver(layout: Layout, choice: str) -> Solver:
 def is_costly(layout: Layout, ordering: tuple[Indices, int] | None = None) -> bool:
     """Whether iteration beats a factor. By the layout alone, so that every machine agrees."""
     tail = layout.size - (ordering or elimination_order(layout))[1]
-    return tail > SMALL_TAIL and tail**3 > WORK_PER_ENTRY * layout.entry_count
+    return tail > CHEAP_TAIL and tail**3 > WORK_PER_ENTRY * layout.entry_count
 
 
 def factorise(solver: Solver, entries: Floats, root: Floats) -> Factored:

@@ -241,6 +241,7 @@ def read_columns(
     levels: Mapping[str, Sequence[object]],
     labels: Collection[str] = (),
     whole: bool = False,
+    dates: Mapping[str, Sequence[str]] = {},
 ) -> tuple[Table, dict[str, Column]]:
     """`labels` names further columns that keep their spelling in a file. With `whole`, the table
     keeps the columns that are not named too.
@@ -259,7 +260,10 @@ def read_columns(
         for name in node.columns()
     ]
     for name, as_labels in sorted(set(uses), key=lambda use: use[1]):
-        columns[name] = (in_date_order if as_labels else with_dates)(name, columns[name])
+        own = columns[name]
+        columns[name] = (
+            in_date_order(name, own) if as_labels else with_dates(name, own, dates.get(name, ()))
+        )
     return table, columns
 
 
@@ -267,7 +271,8 @@ def check_options(weights: object, levels: object) -> None:
     if not isinstance(weights, str | None):
         raise RanefError("weights must be a column's name. Add the weights to the data first.")
     if not isinstance(levels, Mapping) or any(
-        isinstance(order, str | set) or not hasattr(order, "__len__") for order in levels.values()
+        not isinstance(name, str) or isinstance(order, str | set) or not hasattr(order, "__len__")
+        for name, order in levels.items()
     ):
         raise RanefError("levels must map names to lists, as in {'dose': ['low', 'high']}.")
 

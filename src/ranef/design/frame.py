@@ -15,6 +15,8 @@ class Tally(NamedTuple):
     rows: int
     """Of the table."""
     used: int
+    places: int
+    """The sum of the places of those left out, counted from 0, which tells sets of them apart."""
     dropped: dict[str, int]
 
 
@@ -27,6 +29,8 @@ class Frame:
     """One flag per row of the table."""
     dropped: dict[str, int]
     """How many rows were left out, by reason. A row can have several."""
+    numbered: bool = True
+    """False for a sample, whose rows' numbers would mean nothing to the user."""
 
     @classmethod
     def complete(
@@ -60,10 +64,14 @@ class Frame:
 
     @property
     def tally(self) -> Tally:
-        return Tally(self.used.size, self.length, self.dropped)
+        return Tally(
+            self.used.size, self.length, int(np.flatnonzero(~self.used).sum()), self.dropped
+        )
 
     def place(self, rows: Mask) -> str:
         """Name the first of these rows as the user would count it, from 1."""
+        if not self.numbered:
+            return "some rows"
         number, others = np.flatnonzero(self.used)[rows.argmax()] + 1, np.count_nonzero(rows) - 1
         return f"row {number:,}" + (f" and {others:,} more" if others else "")
 

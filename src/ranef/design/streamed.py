@@ -15,9 +15,11 @@ from ranef.design.groups import Crossing
 from ranef.design.survey import Reading, Totals
 from ranef.design.values import Values
 from ranef.errors import DataError, RanefError
-from ranef.formula.syntax import Call, Node
+from ranef.formula.syntax import Call, Name, Node
 from ranef.formula.terms import Formula
 from ranef.runtime.arrays import Floats
+from ranef.table.dates import DoubtfulDates, telling_dates
+from ranef.table.factor import Factor
 from ranef.table.partitions import Fold, Partitions
 
 MOST_HELD = 20_000_000
@@ -95,7 +97,7 @@ class Streamed(Design):
         return self.totals.log_weights
 
     def mean_of(self, name: str, counts: Floats | None = None) -> float:
-        return self.totals.sums[name] / self.length
+        return self.totals.sums[name][0] / self.length
 
     def for_formula(self, formula: Formula) -> "Streamed":
         return Streamed.of(
@@ -116,13 +118,29 @@ class Streamed(Design):
         """Over the designs of the parts, which have this one's columns, levels and cells."""
         sampled = self.sampled
 
-        def counted(frame: Frame) -> tuple[int, Result]:
-            return frame.length, work(_of_part(sampled, frame))
+        def counted(frame: Frame) -> tuple[Totals, Result]:
+            return Totals.of(frame, None), work(_of_part(sampled, frame))
 
-        used, found = self.open().fold(task, counted, lambda a, b: (a[0] + b[0], merge(a[1], b[1])))
-        if used != self.length:
-            raise _changed()
+        totals, found = self.open().fold(
+            task, counted, lambda a, b: (a[0].then(b[0]), merge(a[1], b[1]))
+        )
+        self._require_same(totals)
         return found
+
+    def held(self) -> Design:
+        """With all its rows in memory."""
+        partitions, reading = self.open()
+        frame = reading.frame(partitions.collect(reading.names))
+        self._require_same(Totals.of(frame, None))
+        return build_design(self.formula, frame, self.weights_name)
+
+    def _require_same(self, totals: Totals) -> None:
+        if not self.totals.agrees(totals, self.totals.sums):
+            raise _changed()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A query can hold a whole table, with columns that the model does not use."""
+        return vars(self) | {"source": None}
 
 
 def stream_design(
@@ -131,18 +149,49 @@ def stream_design(
     weights: str | None,
     levels: Mapping[str, Sequence[object]],
 ) -> Streamed:
-    source = Source(partitions, reading := Reading(formula, weights, levels))
-    survey = partitions.fold(reading.names, Fold("Finding levels", reading.survey, reading.merge))
-    require_rows(survey.totals.tally)
-    frame = reading.frame(reading.thin(survey).sample)
-    encoder, constants = Encoder.of(frame, formula.columns(None)), []
+    reading = Reading(formula, weights, levels)
+    try:
+        totals, frame = _survey(partitions, reading)
+    except DoubtfulDates:
+        dates = partitions.fold(
+            reading.names, Fold("Reading dates", reading.telling_dates, _merge_dates)
+        )
+        totals, frame = _survey(partitions, reading := reading._replace(dates=dates))
+    source, encoder, constants = (
+        Source(partitions, reading),
+        Encoder.of(frame, formula.columns(None)),
+        [],
+    )
     for call in learning(formula):
         values = Values(partial(_fold_values, source, encoder, call.arguments[0]))
         encoder.transforms[call] = encoder.evaluator(frame).learn(call, values)
         constants.append(values.constants or [])
-    return Streamed.of(
-        build_design(formula, frame, weights, encoder), survey.totals, constants, source
-    )
+    if any(_rests_on_all_rows(node, encoder, frame) for node in _computed(formula)):
+        _, frame = _survey(partitions, reading._replace(encoder=encoder))
+    return Streamed.of(build_design(formula, frame, weights, encoder), totals, constants, source)
+
+
+def _survey(partitions: Partitions, reading: Reading) -> tuple[Totals, Frame]:
+    survey = partitions.fold(reading.names, Fold("Finding levels", reading.survey, reading.merge))
+    require_rows(survey.totals.tally)
+    return survey.totals, replace(reading.frame(reading.thin(survey).sample), numbered=False)
+
+
+def _merge_dates(first: dict[str, list[str]], second: dict[str, list[str]]) -> dict[str, list[str]]:
+    return {
+        name: telling_dates(first.get(name, []) + second.get(name, [])) for name in first | second
+    }
+
+
+def _computed(formula: Formula) -> list[Node]:
+    groups = (node for bar in formula.group_terms for node in bar.group)
+    return [node for node in (*formula.measurements(), *groups) if not isinstance(node, Name)]
+
+
+def _rests_on_all_rows(node: Node, encoder: Encoder, frame: Frame) -> bool:
+    """Whether it is a factor whose levels depend on learned constants or a date's origin."""
+    learned = any(transforms_in([node])) or not encoder.origins.keys().isdisjoint(node.columns())
+    return learned and isinstance(encoder.evaluator(frame).variable(node), Factor)
 
 
 def restore_design(
@@ -168,8 +217,7 @@ def is_too_large_to_hold(formula: Formula, data: Any, weights: str | None, level
 
 
 def learning(formula: Formula) -> list[Call]:
-    groups = (node for bar in formula.group_terms for node in bar.group)
-    return list(dict.fromkeys(transforms_in([*formula.measurements(), *groups])))
+    return list(dict.fromkeys(transforms_in(_computed(formula))))
 
 
 def _fold_values(
@@ -203,7 +251,6 @@ def _of_part(sampled: Design, frame: Frame) -> Design:
 
 def _changed() -> DataError:
     return DataError(
-        "The data are not as they were in an earlier pass. Leave the files alone while the model "
-        "is "
-        "in use, and give a query that has the same rows each time."
+        "The data are not as they were in an earlier pass. Leave the files alone, or give a query "
+        "that has the same rows each time, and fit the model again."
     )

@@ -1,35 +1,30 @@
 """Compare fits by information criteria and likelihood-ratio tests."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from ranef.algebra.basis import triangular_factor
 from ranef.algebra.solver import difference_error
-from ranef.design.design import Design, build_design
-from ranef.design.groups import Grouping, cross
+from ranef.design.design import Design
 from ranef.design.streamed import Streamed
+from ranef.design.survey import Totals
 from ranef.errors import DataError, warn
 from ranef.families.family import Observed
-from ranef.inference.predictor import SIDES
-from ranef.inference.ratios import warn_of_rough_ratio
+from ranef.inference.nesting import is_nested, same_fixed
+from ranef.inference.ratios import warn_of_rough_ranking, warn_of_rough_ratio
 from ranef.inference.refits.bootstrap import likelihood_ratio_p
 from ranef.likelihood.estimate import Fitted
 from ranef.likelihood.fitting import fit_model
 from ranef.likelihood.generalized.fit import most_points
 from ranef.runtime.arrays import Floats
-from ranef.table.columns import as_numbers
-from ranef.table.factor import Factor
 
 COLUMNS = ["model", "family", "method", "parameters", "loglik", "aic", "bic"]
 TEST_COLUMNS = ["statistic", "df", "p_value"]
-SPECIAL_CASES = {("poisson", "negbinomial"), ("exponential", "weibull")}
 
 
 def criteria(fitted: Fitted) -> tuple[float, float, float]:
@@ -48,6 +43,7 @@ def comparison_table(models: Sequence[Fitted], bootstrap: int = 0, seed: int = 0
         (model_label(m.design), m.family.name, _method(m), m.estimate.parameter_count, *criteria(m))
         for m in models
     ]
+    warn_of_rough_ranking([m.estimate for m in models], [criteria(m)[1] for m in models])
     tests = [(math.nan,) * 3, *(_test(*pair) for pair in pairwise(models))]
     tables = pd.DataFrame(rows, columns=COLUMNS), pd.DataFrame(tests, columns=TEST_COLUMNS)
     table = pd.concat(tables, axis=1)
@@ -119,17 +115,13 @@ def _check_pair(first: Observed, other: Observed, number: int) -> None:
 
 
 def _check_totals(first: Observed, other: Observed, number: int) -> None:
-    """Rows that are not held are the same if their counts and the response's means are."""
+    """Rows that are not held are the same if their places and the response's sums are."""
     a, b = first.design, other.design
-    same = (a.formula.response, a.weights_name, a.tally[:2]) == (
-        b.formula.response,
-        b.weights_name,
-        b.tally[:2],
-    ) and first.family.name == other.family.name
-    for name in a.formula.response.columns() if same else ():
-        if not isinstance(column := a.sample.frame.columns[name], Factor) or column.measures:
-            rounding = 1e-13 * np.abs(as_numbers(column)).max()
-            same &= abs(a.mean_of(name) - b.mean_of(name)) <= rounding
+    facts = [
+        (m.design.formula.response, m.design.weights_name, m.design.tally[:3], m.family.name)
+        for m in (first, other)
+    ]
+    same = facts[0] == facts[1] and _totals(a).agrees(_totals(b), a.formula.response.columns())
     if not same:
         raise DataError(
             f"Cannot compare models 1 and {number}: they differ in their rows ({a.length:,} and "
@@ -137,17 +129,8 @@ def _check_totals(first: Observed, other: Observed, number: int) -> None:
         )
 
 
-def _held(small: Fitted, large: Fitted) -> tuple[Fitted, Fitted] | None:
-    """With designs on the same rows in memory. None if the larger lacks a column of the smaller."""
-    a, b = small.design, large.design
-    if not (isinstance(a, Streamed) or isinstance(b, Streamed)):
-        return small, large
-    if not b.sample.frame.columns.keys() >= set(a.formula.columns(a.weights_name)):
-        return None
-    own = build_design(a.formula, b.sample.frame, a.weights_name, a.encoder.afresh())
-    return small._replace(design=own), large._replace(
-        design=b.sampled if isinstance(b, Streamed) else b
-    )
+def _totals(design: Design) -> Totals:
+    return design.totals if isinstance(design, Streamed) else Totals.of(design.rows.frame, None)
 
 
 def _outcomes(model: Observed) -> Floats:
@@ -163,7 +146,7 @@ def _same_method(models: Sequence[Fitted]) -> Sequence[Fitted]:
     """Restricted likelihoods compare only if they restrict the same columns in the same units."""
     restricted = [model.estimate.method == "REML" for model in models]
     others = [model.estimate.method != "ML" for model in models]
-    if not any(others) or (all(restricted) and all(_same_fixed(models[0], m) for m in models)):
+    if not any(others) or (all(restricted) and all(same_fixed(models[0], m) for m in models)):
         return models
     why = "have different fixed effects" if all(restricted) else "were not all fitted by REML"
     warn(f"The {'REML ' * any(restricted)}fits were refitted by ML, because these models {why}.")
@@ -175,22 +158,6 @@ def _same_method(models: Sequence[Fitted]) -> Sequence[Fitted]:
         else model
         for model, was in zip(models, others, strict=True)
     ]
-
-
-def _same_fixed(a: Fitted, b: Fitted) -> bool:
-    if set(a.design.fixed.names) != set(b.design.fixed.names):
-        return False
-    if not (held := _held(a, b) or _held(b, a)):
-        return False
-    a, b = held
-    order = [b.design.fixed.names.index(name) for name in a.design.fixed.names]
-    return _fixed_within(a, b) and all(
-        np.array_equal(
-            a.design.fixed_matrix(a.design.rows, chunk),
-            b.design.fixed_matrix(b.design.rows, chunk)[order],
-        )
-        for chunk in a.design.chunks(0, a.design.rows.length)
-    )
 
 
 def _same_quadrature(models: Sequence[Fitted]) -> Sequence[Fitted]:
@@ -221,104 +188,11 @@ def _test(a: Fitted, b: Fitted) -> tuple[float, float, float]:
     """Missing unless the model with fewer parameters is a special case of the other."""
     small, large = _by_size((a, b))
     df = large.estimate.parameter_count - small.estimate.parameter_count
-    if not (df and (held := _held(small, large)) and _nested(*held)):
+    if not (df and is_nested(small, large)):
         return math.nan, math.nan, math.nan
     statistic = 2 * (large.estimate.loglik - small.estimate.loglik)
-    warn_of_rough_ratio(small.estimate, large.estimate)
+    warn_of_rough_ratio(small.estimate, large.estimate, lambda own: float(special.chdtrc(df, own)))
     if statistic < -0.01 - 4 * difference_error(small.estimate.factor, large.estimate.factor):
         warn("A larger model fits worse than its special case, so its search has failed.")
         return math.nan, math.nan, math.nan
     return max(statistic, 0.0), df, float(special.chdtrc(df, max(statistic, 0.0)))
-
-
-def _nested(small: Fitted, large: Fitted) -> bool:
-    names = small.family.name, large.family.name
-    if small.family.link != large.family.link or (
-        names[0] != names[1] and names not in SPECIAL_CASES
-    ):
-        return False
-    a, b = small.design, large.design
-    if not set(small.family.predictors) <= set(large.family.predictors):
-        return False
-    if a.weights_name != b.weights_name or not _fixed_within(small, large):
-        return False
-    if not _series_within(a, b):
-        return False
-    sides = (name for name in SIDES if name in large.family.predictors)
-    for name in sides:
-        own = partial(a.side_matrix, name, a.rows)  # a constant, if the smaller has no formula
-        if not _within(b, own, partial(b.side_matrix, name, b.rows)):
-            return False
-    return all(any(_block_within(a, own, b, other) for other in _blocks(b)) for own in _blocks(a))
-
-
-def _series_within(a: Design, b: Design) -> bool:
-    """us holds ar1 and cs, for the same subjects and times."""
-    if a.series is None or b.series is None:
-        return a.series is None
-    inner, outer = a.series.residual, b.series.residual
-    same_times = inner.kind == "cs" or inner.time == outer.time
-    return (
-        outer.kind in (inner.kind, "us") and same_times and set(inner.subject) == set(outer.subject)
-    )
-
-
-class _Block(NamedTuple):
-    """Group effects that may correlate."""
-
-    grouping: Grouping
-    columns: slice
-
-
-def _blocks(design: Design) -> Iterator[_Block]:
-    start = 0
-    for grouping in design.groupings:
-        for size in grouping.block_sizes:
-            yield _Block(grouping, slice(start, start + size))
-            start += size
-
-
-def _block_within(a: Design, inner: _Block, b: Design, outer: _Block) -> bool:
-    """The inner levels may be finer, as (1 | g:f) is a special case of (0 + f | g)."""
-    fine, coarse = inner.grouping.levels, outer.grouping.levels
-    cells = cross(fine.codes, coarse.codes).first.size
-    if cells > len(fine):
-        return False
-    parts = [
-        p.codes
-        for node, p in zip(fine.variables, fine.parts, strict=True)
-        if node not in coarse.variables
-    ]
-    kinds = np.zeros(a.rows.length, np.intp)
-    if cells > len(coarse):
-        kinds = np.unique(parts, axis=1, return_inverse=True)[1].ravel()
-        if kinds.max() >= outer.grouping.width:
-            return False
-
-    def own(chunk: slice) -> Floats:
-        z = a.group_matrix(a.rows, chunk)[inner.columns]
-        return np.vstack([z * (kinds[chunk] == kind) for kind in range(kinds.max() + 1)])
-
-    return _within(b, own, lambda chunk: b.group_matrix(b.rows, chunk)[outer.columns])
-
-
-def _fixed_within(small: Fitted, large: Fitted) -> bool:
-    a, b = small.design, large.design
-    shift = a.rows.offset_or_zeros() - b.rows.offset_or_zeros()
-
-    def own(chunk: slice) -> Floats:
-        return np.vstack([a.fixed_matrix(a.rows, chunk), shift[chunk]])
-
-    return _within(b, own, partial(b.fixed_matrix, b.rows))
-
-
-def _within(
-    design: Design, inner: Callable[[slice], Floats], outer: Callable[[slice], Floats]
-) -> bool:
-    """Whether each inner column is a combination of the outer ones."""
-    chunks = design.chunks(0, design.rows.length)
-    factor = triangular_factor(np.vstack([outer(chunk), inner(chunk)]) for chunk in chunks)
-    factor /= np.linalg.norm(factor, axis=0) + 1e-300
-    spanning, own = np.hsplit(factor, [len(outer(slice(0, 1)))])
-    rest = own - spanning @ np.linalg.lstsq(spanning, own, rcond=1e-13)[0]
-    return bool(np.abs(rest).max(initial=0) < 1e-9)

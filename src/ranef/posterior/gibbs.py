@@ -8,15 +8,20 @@ integrated out, by slice sampling (Neal 2003). They are then drawn exactly.
 
 import math
 from collections.abc import Iterator
+from itertools import cycle
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ranef.algebra.layout import Layout
 from ranef.algebra.pattern import Pattern, find_pattern
+from ranef.posterior.covariance import fill_roots
+from ranef.posterior.distributions import log_prior
 from ranef.posterior.draws import GIBBS, Draws, Settings
 from ranef.posterior.guides import exact_guide, find_knees
+from ranef.posterior.heights import Heights
 from ranef.posterior.integrated import log_marginal, row_totals
+from ranef.posterior.mode import NEGLIGIBLE, other_starts
 from ranef.posterior.model import Model
 from ranef.posterior.nuts import Uniform
 from ranef.posterior.structure import Structure, batch_size, bordered, nested_chains
@@ -26,7 +31,9 @@ from ranef.runtime.jit import lean, lean_kernel
 from ranef.runtime.progress import Progress
 from ranef.runtime.threads import run_in_steps
 
-WARMUP = 100
+SCOUTING, WARMUP = 20, 100
+"""Numbers of sweeps."""
+WIDE = 10.0
 MOST_WIDENINGS, MOST_SHRINKS = 10, 200
 
 
@@ -39,27 +46,49 @@ class _Block(NamedTuple):
     """Where its Lambda stands in the model's."""
     links: Any
     """The columns of the guide's A for its effects, as a sparse matrix."""
-    start: Floats
 
 
 class _Stand:
     """Where one chain stands in one block."""
 
-    def __init__(self, block: _Block, random: np.random.Generator, size: int) -> None:
-        guide = block.target.guide
+    def __init__(self, block: _Block, root: Floats, numbers: Floats) -> None:
+        guide, own = block.target.guide, root[np.ix_(block.columns, block.columns)]
         self.target = block.target._replace(guide=guide._replace(score=guide.score.copy()))
         self.room = Room.of(self.target)
-        self.theta = block.start + 0.5 * random.standard_normal(block.start.size)
-        self.widths = np.ones(block.start.size)
-        self.pull = np.zeros(size)
+        self.theta = np.r_[self.target.covariances.numbers_for(own), numbers]
+        self.widths = np.ones(self.theta.size)
+        self.pull = np.zeros(block.links.shape[0])
         """A times its effects."""
 
 
 class _Chain:
-    def __init__(self, blocks: list[_Block], random: np.random.Generator, size: int) -> None:
+    def __init__(
+        self, blocks: list[_Block], random: np.random.Generator, root: Floats, numbers: Floats
+    ) -> None:
         self.random, interface = random, random.bit_generator.ctypes
         self.uniform = Uniform(interface.next_double, interface.state_address)
-        self.stands, self.x = [_Stand(block, random, size) for block in blocks], np.zeros(size)
+        self.stands = [_Stand(block, root, numbers) for block in blocks]
+        self.x, self._blocks = np.zeros(blocks[0].links.shape[0]), blocks
+
+    @property
+    def log_sigma(self) -> float:
+        """It moves with the first block, whose factor has the most levels."""
+        return float(self.stands[0].theta[-1])
+
+    @property
+    def root(self) -> Floats:
+        out = np.zeros((sum(block.columns.size for block in self._blocks),) * 2)
+        for block, stand in zip(self._blocks, self.stands, strict=True):
+            out[np.ix_(block.columns, block.columns)] = stand.room.roots[0]
+        return out
+
+    def follower(self, random: np.random.Generator) -> "_Chain":
+        """A chain that goes on from here, with a stream of its own."""
+        chain = _Chain(self._blocks, random, self.root, np.array([self.log_sigma]))
+        chain.x[:] = self.x
+        for new, old in zip(chain.stands, self.stands, strict=True):
+            new.widths[:], new.pull = old.widths, old.pull
+        return chain
 
 
 class Gibbs:
@@ -73,20 +102,54 @@ class Gibbs:
         # The guide's weights are those of the first sigma.
         self._score, self._variance = guide.score, math.exp(2 * model.start[0])
         self._rows, self._squares = row_totals(model)
-        streams = np.random.default_rng(settings.seed).spawn(settings.chains)
-        self._chains = [_Chain(self._blocks, random, layout.size) for random in streams]
         self._batch = batch_size(2.0 * layout.entry_count + 400.0 * layout.size, layout.size // 8)
+        *streams, spare = np.random.default_rng(settings.seed).spawn(settings.chains + 1)
+        peaks = self._find_peaks(guide, Heights(model, layout, guide), spare)
+        self._chains = [peak.follower(random) for random, peak in zip(streams, cycle(peaks))]
+
+    def _find_peaks(
+        self, guide: Guide, heights: Heights, random: np.random.Generator
+    ) -> list[_Chain]:
+        """Scouts that have reached the highest ground, the best first.
+
+        What the coefficients do not explain, any factor can, and no sweep hands it to another. So
+        each block gets the first turn in one scout, with wide sds.
+        """
+        model, typical = self._model, self._model.typical_sds
+        wide = (np.isin(np.arange(typical.size), block.columns) for block in self._blocks)
+        starts = [(np.diag(typical * np.where(own, WIDE, 1)), model.start) for own in wide]
+        starts += other_starts(model, guide) if model.specification.priors.stated else []
+        scouts = [
+            _Chain(self._blocks, own, *start)
+            for own, start in zip(random.spawn(len(starts)), starts, strict=True)
+        ]
+        for scout, (root, _) in zip(scouts, starts, strict=True):
+            widest = np.argmax(root.diagonal() / typical)
+            self._update(
+                scout, next(n for n, own in enumerate(self._blocks) if widest in own.columns), 0.0
+            )
+        self._adapt("Seeking peaks", scouts, SCOUTING)
+        found = np.array(
+            [heights.log_likelihood(own.root, own.log_sigma) + _log_prior(own) for own in scouts]
+        )
+        order = np.argsort(-found)
+        return [scouts[n] for n in order if not found[n] < found[order[0]] - NEGLIGIBLE]
 
     def warm_up(self) -> None:
-        sweeps = WARMUP if self._settings.warmup is None else self._settings.warmup
-        self._progress.begin("Warming up", sweeps * len(self._chains))
+        self._adapt(
+            "Warming up",
+            self._chains,
+            WARMUP if self._settings.warmup is None else self._settings.warmup,
+        )
 
+    def _adapt(self, task: str, chains: list[_Chain], sweeps: int) -> None:
         def learn(chain: _Chain) -> Iterator[int]:
             for number in range(sweeps):
                 self._sweep(chain, max(1 / (number + 2), 0.1))
                 yield 1
 
-        run_in_steps(list(map(learn, self._chains)), self._progress.step)
+        self._progress.begin(task, sweeps * len(chains))
+        run_in_steps(list(map(learn, chains)), self._progress.step)
 
     def sample(self, thinning: int) -> Draws:
         draws = Draws.empty(self._model, GIBBS, self._settings, thinning)
@@ -104,32 +167,46 @@ class Gibbs:
             for own, root in zip(free, roots, strict=True):
                 for _ in range(draws.thinning):
                     self._sweep(chain, 0.0)
-                own[:-1], own[-1] = chain.x, chain.stands[0].theta[-1]
-                for block, stand in zip(self._blocks, chain.stands, strict=True):
-                    root[np.ix_(block.columns, block.columns)] = stand.room.roots[0]
+                own[:-1], own[-1], root[:] = chain.x, chain.log_sigma, chain.root
             draws.record(self._model, number * length + start, free, roots)
             yield count
 
     def _sweep(self, chain: _Chain, gain: float) -> None:
-        """sigma moves with the first block, whose factor has the most levels."""
-        x, size = chain.x, self._model.layout.size
-        for block, stand in zip(self._blocks, chain.stands, strict=True):
-            own = block.places[: block.links.shape[1]]
-            x[own] = 0.0
-            score = self._score - sum(other.pull for other in chain.stands if other is not stand)
-            explained = np.einsum("i,i", x[:size], (self._score + score)[:size])
-            totals = self._rows, self._squares - self._variance * explained
-            stand.target.guide.score[:], stand.theta[-1] = (
-                score[block.places],
-                chain.stands[0].theta[-1],
-            )
-            moving = stand.widths if stand is chain.stands[0] else stand.widths[:-1]
-            noise = chain.random.standard_normal(block.places.size)
-            _move(
-                stand.target, *totals, stand.theta, moving, gain, chain.uniform, noise, stand.room
-            )
-            x[block.places] = stand.room.x[:, 0]
-            stand.pull = block.links @ x[own]
+        for number in range(len(self._blocks)):
+            self._update(chain, number, gain)
+
+    def _update(self, chain: _Chain, number: int, gain: float) -> None:
+        """The block sees the response less the other factors' effects."""
+        block, stand, x = self._blocks[number], chain.stands[number], chain.x
+        own, size = block.places[: block.links.shape[1]], self._model.layout.size
+        x[own] = 0.0
+        score = self._score - sum(other.pull for other in chain.stands if other is not stand)
+        explained = np.einsum("i,i", x[:size], (self._score + score)[:size])
+        totals = self._rows, self._squares - self._variance * explained
+        stand.target.guide.score[:] = score[block.places]
+        stand.theta[-1] = chain.log_sigma
+        moving = stand.widths[:-1] if number else stand.widths
+        noise = chain.random.standard_normal(block.places.size)
+        _move(stand.target, *totals, stand.theta, moving, gain, chain.uniform, noise, stand.room)
+        x[block.places] = stand.room.x[:, 0]
+        stand.pull = block.links @ x[own]
+
+
+def _log_prior(chain: _Chain) -> float:
+    shares = (
+        _prior_share(own.target, own.theta, own.room, own is chain.stands[0])
+        for own in chain.stands
+    )
+    return sum(shares)
+
+
+@lean_kernel
+def _prior_share(target: Target, theta: Floats, room: Room, with_sigma: bool) -> float:
+    covariances, priors = target.covariances, target.density.priors
+    total = fill_roots(covariances, theta, room.roots, room.slopes[0], room.slopes[1])
+    for a in range(covariances.levels.size):
+        total += covariances.levels[a] * math.log(room.roots[0, a, a])
+    return total + with_sigma * log_prior(priors, len(priors) - 1, theta[-1])[0]
 
 
 def _blocks(model: Model, layout: Layout, guide: Guide) -> Iterator[_Block]:
@@ -140,8 +217,7 @@ def _blocks(model: Model, layout: Layout, guide: Guide) -> Iterator[_Block]:
     places = layout.tables.rows.view(np.int32), layout.tables.columns.view(np.int32)
     matrix = sparse.csc_array((half, places), shape=(layout.size,) * 2)
     matrix = matrix + matrix.T
-    root = np.diag(typical := model.typical_sds)
-    covariances = model.covariances._replace(knees=find_knees(layout, guide, typical))
+    covariances = model.covariances._replace(knees=find_knees(layout, guide, model.typical_sds))
     for chain in nested_chains(model.layout):
         members = chain + [len(model.layout.groups)] * bool(model.width)
         own, groups = layout.of_factors(members), [layout.groups[number] for number in members]
@@ -158,10 +234,7 @@ def _blocks(model: Model, layout: Layout, guide: Guide) -> Iterator[_Block]:
             prior_score=guide.prior_score[effects],
         )
         target = Target(model.density, covariances.of_columns(columns), part)
-        start = np.r_[target.covariances.numbers_for(root[np.ix_(columns, columns)]), model.start]
-        yield _Block(
-            target, effects, columns, matrix[:, effects[: effects.size - model.width]], start
-        )
+        yield _Block(target, effects, columns, matrix[:, effects[: effects.size - model.width]])
 
 
 @lean_kernel

@@ -63,7 +63,7 @@ def find_mode(model: Model, structures: Structures, progress: Progress) -> Mode:
     even *= 0.3 * unit * np.sign(even.diagonal())
     modes = [_climb(model, structures, even, model.start, progress)]
     if model.specification.priors.stated:
-        starts = _other_starts(model, modes[0].exact.guide)
+        starts = other_starts(model, modes[0].exact.guide)
         modes += [_climb(model, structures, *start, progress) for start in starts]
     best, *others = sorted(
         modes, key=lambda mode: -np.nan_to_num(mode.peaks[0].log_mass, nan=-np.inf)
@@ -76,7 +76,7 @@ def find_mode(model: Model, structures: Structures, progress: Progress) -> Mode:
     return best
 
 
-def _other_starts(model: Model, guide: Guide) -> Iterator[tuple[Floats, Floats]]:
+def other_starts(model: Model, guide: Guide) -> Iterator[tuple[Floats, Floats]]:
     """Lambda and the other numbers, for each way to bridge the gap between priors and data.
 
     A group effect or the dispersion can be large enough to let the coefficients follow their

@@ -52,7 +52,8 @@ def model_lines(fitted: Fitted) -> Iterator[str]:
         yield "Laplace approximation" if points == 1 else f"{points}-point adaptive quadrature{why}"
     if probing := estimate.optimum.probing:
         yield (
-            f"iterative solver with {probing.probes:,} probes: estimates are within "
+            f"iterative solver with {probing.probes:,} probes: coefficients and variances are "
+            "within "
             f"{error_bound(probing)} standard errors of the exact ones, and the log-likelihood has "
             f"a standard error of {estimate.factor.logdet_error / 2:.2f}"
         )
@@ -100,7 +101,7 @@ def event_line(times: Times, weights: Floats | None = None) -> str:
 
 def data_lines(design: Design) -> Iterator[str]:
     """The rows used, the groups and how they relate."""
-    total, used, dropped = design.tally
+    total, used, _, dropped = design.tally
     rows = counted(used, "row")
     if dropped:
         causes = ", ".join(f"{reason} in {count:,}" for reason, count in dropped.items())

@@ -43,8 +43,8 @@ def cautions(fitted: Fitted, boundaries: bool = True) -> Iterator[str]:
         yield _rough(estimate)
     if (probing := estimate.optimum.probing) and probing.error > LARGEST_ERROR:
         yield (
-            f"Even with {probing.probes:,} probes, the iterative solver may be off by "
-            f"{error_bound(probing)} standard errors. Set solver to 'exact', or use fewer slopes."
+            f"With {probing.probes:,} probes, the iterative solver may be off by "
+            f"{error_bound(probing)} standard errors. Set solver to 'exact'."
         )
     if estimate.tangled:
         yield (

@@ -194,11 +194,11 @@ def _digest(keys: dict[str, Any], archive: zipfile.ZipFile) -> Digest:
         for name in _SUMMED
     ]
     dropped = {str(reason): int(count) for reason, count in keys["dropped"].items()}
-    tally = Tally(int(keys["rows"]), int(keys["used"]), dropped)
+    tally = Tally(int(keys["rows"]), int(keys["used"]), int(keys["places"]), dropped)
     _expect(
         all(np.isfinite(own).all() for own in arrays) and len(tt) < tally.used <= tally.rows < 2**53
     )
-    sums = {str(name): float(own) for name, own in keys["sums"].items()}
+    sums = {str(name): (float(a), float(b)) for name, (a, b) in keys["sums"].items()}
     fixed, groups, residual = map(float, keys["shares"])
     return Digest(
         Totals(tally, sums, float(keys["log_weights"])),

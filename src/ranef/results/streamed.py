@@ -8,10 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ranef.design.design import build_design, read_frame
 from ranef.design.frame import Frame
 from ranef.design.streamed import RowsNotHeld, Streamed, restore_design
-from ranef.errors import DataError
 from ranef.formula.terms import Formula
 from ranef.inference.propagation import COLUMNS
 from ranef.inference.rows import Groups
@@ -68,16 +66,10 @@ class StreamedFit(Fit):
 
     @cached_property
     def _with_rows(self) -> Fit:
-        partitions, (formula, weights, levels) = self._design.open()
-        design = build_design(formula, read_frame(formula, partitions, weights, levels), weights)
-        same = design.tally[:2] == self._design.tally[:2]
-        fitted = (
-            restore_model(design, self._family, self.method, self._estimate.optimum)
-            if same
-            else None
+        fitted = restore_model(
+            self._design.held(), self._family, self.method, self._estimate.optimum
         )
-        if fitted is None:
-            raise DataError("The data have changed since the fit. Fit the model again.")
+        assert fitted is not None
         fit = Fit(fitted)
         fit._file, fit._warned = self._file, self._warned
         return fit

@@ -82,7 +82,7 @@ def _remotely(
     shared = client.submit(_itself, work, pure=False)
     futures = [client.submit(_whole, shared, _Sealed(piece), pure=False) for piece in pieces]
     try:
-        for _, parts in as_completed(futures, with_results=True):
+        for _, parts in as_completed(futures, loop=client.loop, with_results=True):
             progress.step(sum(map(len, parts)))
         return list(client.gather(futures))
     except KilledWorker:

@@ -12,6 +12,7 @@ from numba.extending import intrinsic, models, register_model
 
 LANES = 8
 _VECTOR = ir.VectorType(ir.DoubleType(), LANES)
+_ROWS = numba.float64[:, ::1]
 _FUSED = ["contract"]
 
 
@@ -34,7 +35,7 @@ def load(_: Any, array: Any, row: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.load(_row(context, builder, signature, values), align=8)
 
-    return _LANES(array, numba.int64), generate
+    return _LANES(_ROWS, numba.int64), generate
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -42,7 +43,7 @@ def store(_: Any, array: Any, row: Any, lanes: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         builder.store(values[2], _row(context, builder, signature, values), align=8)
 
-    return numba.void(array, numba.int64, _LANES), generate
+    return numba.void(_ROWS, numba.int64, _LANES), generate
 
 
 @intrinsic  # type: ignore[untyped-decorator]

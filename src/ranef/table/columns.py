@@ -118,11 +118,11 @@ def as_numbers(column: Column) -> Floats:
     ]
 
 
-def with_dates(name: str, column: Column) -> Column:
-    """Text that is dates, as dates."""
+def with_dates(name: str, column: Column, beside: Sequence[str] = ()) -> Column:
+    """Text that is dates, as dates. They are written in the same order as those `beside` them."""
     if not (isinstance(column, Factor) and _written_dates(column)):
         return column
-    merged, levels = pd.factorize(read_dates(name, column.labels))
+    merged, levels = pd.factorize(read_dates(name, [*column.labels, *beside])[: len(column.levels)])
     return Factor(np.append(merged, -1).astype(np.int32)[column.codes], levels, "date")
 
 

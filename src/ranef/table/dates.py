@@ -37,6 +37,10 @@ SAMPLE, MOSTLY = 200, 0.8
 DAY, EPOCH = pd.Timedelta(days=1), pd.Timestamp("1970-01-01")
 
 
+class DoubtfulDates(DataError):
+    """Further dates of the column might have settled their order."""
+
+
 def look_like_dates(labels: Sequence[str]) -> bool:
     some = labels[:SAMPLE]
     return (
@@ -80,6 +84,17 @@ def read_dates(name: str, labels: Sequence[str], order: str | None = None) -> pd
     return pd.DatetimeIndex(found)
 
 
+def telling_dates(labels: Sequence[str]) -> list[str]:
+    """A few of the labels, which rule out the same orders as all do."""
+    if not look_like_dates(labels):
+        return []
+    cells = _by_the_clock(labels)
+    parts = cells.str.extract(f"^{SHAPES['']}{CLOCK}$", re.IGNORECASE).dropna(subset="a")
+    numbers = parts[["a", "b", "c"]].astype(int)
+    rows = [*numbers.idxmax(), *numbers.idxmin()] if len(parts) else []
+    return list(dict.fromkeys(cells[rows]))
+
+
 def _by_the_clock(labels: Any) -> "pd.Series[Any]":
     """Without time zones, so that each date stays the one that was written."""
     return pd.Series(labels, dtype=object).str.strip().str.replace(ZONE, r"\1", regex=True)
@@ -102,7 +117,7 @@ def _only_reading(
     for other in readings[1:]:
         if not other.hasnans and (differs := other != readings[0]).any():
             row: Any = differs.idxmax()
-            raise DataError(
+            raise DoubtfulDates(
                 f"In {name!r}, {cells[row]!r} could be {readings[0][row]:%Y-%m-%d} or "
                 f"{other[row]:%Y-%m-%d}. "
                 "Write the dates as 2024-01-31, or when reading a file set dates to 'dmy', 'mdy' "

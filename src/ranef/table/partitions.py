@@ -2,6 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial, reduce
@@ -35,7 +36,7 @@ class Fold(NamedTuple, Generic[Result]):
         try:
             return self.work(table)
         except DataError as error:
-            raise DataError(f"{error} Rows count from {start} here.") from None
+            raise type(error)(f"{error} Rows count from {start} here.") from None
 
 
 class Partitions(ABC):
@@ -52,7 +53,13 @@ class Partitions(ABC):
     def _collect(self, names: Sequence[str]) -> Any: ...
 
     def has(self, name: str) -> bool:
-        return name in self.names
+        if self._counts[name] > 1:
+            raise DataError(f"The data has several columns named {name!r}. Rename them.")
+        return name in self._counts
+
+    @cached_property
+    def _counts(self) -> Counter[str]:
+        return Counter(self.names)
 
     def fold(self, names: Sequence[str], fold: Fold[Result]) -> Result:
         """Over parts with these columns. The table must have a row."""
@@ -77,7 +84,9 @@ def partitions_of(data: Any) -> Partitions | None:
         return None if dataset is None else _Parquet(dataset)
     if hasattr(type(data), "sink_parquet"):
         return _Lazy(data)
-    return _Dask(data) if hasattr(type(data), "to_delayed") and data.ndim == 2 else None
+    return (
+        _Dask(data) if hasattr(type(data), "to_delayed") and hasattr(type(data), "merge") else None
+    )
 
 
 @contextmanager
@@ -94,17 +103,16 @@ def _explaining() -> Iterator[None]:
 
 class _Parquet(Partitions):
     def __init__(self, dataset: Dataset) -> None:
-        self._schema, self.names = dataset.schema, dataset.schema.names
+        self._dataset, self.names = dataset, list(dataset.types)
         self._groups = dataset.groups
         self._ends = np.cumsum([0, *(own.length for own in self._groups)])
-        self._known = set(self.names)
 
     @property
     def length(self) -> int:
         return int(self._ends[-1])
 
     def has(self, name: str) -> bool:
-        return spelled_among(name, self._known) in self._known
+        return spelled_among(name, self._counts) in self._counts
 
     def _collect(self, names: Sequence[str]) -> Any:
         return read_groups(self._fields(names), self._groups)
@@ -118,7 +126,7 @@ class _Parquet(Partitions):
         return reduce(fold.merge, (own for (own,) in found if own is not None))
 
     def _fields(self, names: Sequence[str]) -> dict[str, Any]:
-        return {name: self._schema.field(spelled_among(name, self._known)) for name in names}
+        return {name: self._dataset.field(spelled_among(name, self._counts)) for name in names}
 
 
 def _fold_groups(

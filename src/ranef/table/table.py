@@ -28,8 +28,8 @@ class Table:
     ) -> None:
         others = []
         if (parts := partitions_of(data)) is not None:
-            names = (
-                parts.names if wanted is None else list(filter(parts.has, dict.fromkeys(wanted)))
+            names = list(
+                filter(parts.has, dict.fromkeys(parts.names if wanted is None else wanted))
             )
             if len(names) < len(set(wanted or ())):
                 others = [name for name in parts.names if name not in names]

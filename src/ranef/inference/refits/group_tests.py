@@ -7,6 +7,7 @@ several at once, that mixture is an upper bound for the p-value (Kodde and Palm 
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import pandas as pd
 from scipy import special
@@ -38,13 +39,12 @@ def group_test_table(fitted: Fitted, bootstrap: int, seed: int) -> pd.DataFrame:
         )
         smaller = design.for_formula(replace(design.formula, group_terms=bars))
         small = fit_model(smaller, family, response, method, points, estimate.refit_solver)
-        warn_of_rough_ratio(small.estimate, fitted.estimate)
-        statistic = max(2 * (fitted.estimate.loglik - small.estimate.loglik), 0.0)
         df = fitted.estimate.parameter_count - small.estimate.parameter_count
-        p = (
-            special.chdtrc(df, statistic)
-            + (special.chdtrc(df - 1, statistic) if df > 1 else statistic < 1e-6)
-        ) / 2
+        statistic = max(2 * (fitted.estimate.loglik - small.estimate.loglik), 0.0)
+        if _is_zero(fitted, bar, term):
+            statistic = 0.0
+        else:
+            warn_of_rough_ratio(small.estimate, fitted.estimate, partial(_p_value, df))
         rows.append(
             [
                 term_name(bar.group),
@@ -52,11 +52,29 @@ def group_test_table(fitted: Fitted, bootstrap: int, seed: int) -> pd.DataFrame:
                 small.estimate.loglik,
                 statistic,
                 df,
-                min(p, 1.0),
+                _p_value(df, statistic),
             ]
         )
         rows[-1] += [likelihood_ratio_p(small, fitted, bootstrap, seed)] if bootstrap else []
     return pd.DataFrame(rows, columns=COLUMNS + ["p_bootstrap"] * bool(bootstrap))
+
+
+def _p_value(df: int, statistic: float) -> float:
+    """From an equal mixture of chi-squares."""
+    fewer = special.chdtrc(df - 1, statistic) if df > 1 else statistic < 1e-6
+    return min(float(special.chdtrc(df, statistic) + fewer) / 2, 1.0)
+
+
+def _is_zero(fitted: Fitted, bar: GroupTerm, term: Term) -> bool:
+    """Whether the term's sds are estimated as zero, so that the two fits are one."""
+    design, columns = fitted.design, []
+    for grouping, span in zip(design.groupings, design.group_spans, strict=True):
+        start = span.start
+        for source, coded in zip(grouping.sources, grouping.columns, strict=True):
+            spans = [own.span for own in coded.terms if source is bar and own.variables == term]
+            columns += [start + j for own in spans for j in range(own.start, own.stop)]
+            start += coded.width
+    return not fitted.estimate.root[columns].any()
 
 
 def _droppable(design: Design) -> Iterator[tuple[GroupTerm, Term]]:

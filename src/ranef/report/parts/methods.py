@@ -64,8 +64,9 @@ def _fitting(context: Context, fitted: Fitted) -> Iterator[str]:
     if probing := estimate.optimum.probing:
         yield (
             "Its equations were solved by conjugate gradients, with the log-determinant estimated "
-            f"from {probing.probes:,} random probes, which moves no estimate by more than "
-            f"{error_bound(probing)} standard errors."
+            f"from {probing.probes:,} random probes. With 99% confidence, that moves no "
+            "coefficient "
+            f"or variance by more than {error_bound(probing)} standard errors."
         )
     df = f", with {choices['df'].title()} degrees of freedom" * bool(
         design.groupings or design.series

@@ -53,7 +53,7 @@ def find_decimals(head: pd.DataFrame, separator: str | None) -> str:
 def typed(name: str, cells: Cells, style: Style, label: bool | None) -> Cells:
     """A `label` keeps its spelling. With None, it is one if numbers would merge repeated ids."""
     values = _masked(cells, style)
-    numbers = None if label else as_numbers(name, values, style, masked=True)
+    numbers = None if label else _without_codes(_numbers(name, values, style), style)
     if numbers is not None and (label is not None or not _are_ids(name, values, numbers)):
         return numbers
     found = pd.Series(values.unique()).dropna()
@@ -76,9 +76,19 @@ def typed(name: str, cells: Cells, style: Style, label: bool | None) -> Cells:
     return values
 
 
-def as_numbers(name: str, cells: Cells, style: Style, masked: bool = False) -> "Cells | None":
-    """None unless every cell is a number or missing. Those that are `masked` have their gaps."""
-    numbers = _numbers(name, cells if masked else _masked(cells, style), style)
+def plain_numbers(cells: Cells, style: Style) -> "Cells | None":
+    """As `typed` would read each of many columns, if no cell needs its column to be understood."""
+    values = _masked(cells, style)
+    if style.decimals == ",":
+        if values.str.contains(".", regex=False).any():
+            return None
+        values = values.str.replace(",", ".")
+    elif style.decimals[0] != ".":
+        return None
+    return _without_codes(_cast(values), style)
+
+
+def _without_codes(numbers: "Cells | None", style: Style) -> "Cells | None":
     if numbers is None or not style.missing:
         return numbers
     codes = pd.to_numeric([own.replace(",", ".") for own in style.missing], errors="coerce")
@@ -110,6 +120,7 @@ def _are_ids(name: str, values: Cells, numbers: Cells) -> bool:
 
 
 def _numbers(name: str, values: Cells, style: Style) -> "Cells | None":
+    """None unless every cell is a number or missing."""
     decimals, head = style.decimals, values[:100].dropna()
     if not (head.str.contains("[0-9\uff10-\uff19]|[iI]nf") | head.str.fullmatch(NO_NUMBER)).all():
         return None

@@ -3,7 +3,7 @@
 import csv
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -17,7 +17,7 @@ from ranef.runtime.memory import require_memory
 from ranef.table.dates import ORDERS
 from ranef.table.factor import spell
 from ranef.table.files import labelled, text, workbooks
-from ranef.table.files.cells import Style, as_numbers, find_decimals, typed
+from ranef.table.files.cells import Style, find_decimals, plain_numbers, typed
 from ranef.table.files.choices import SIGNS, TYPES, meets, retyped
 from ranef.table.files.folder import PARQUET_SUFFIXES, Dataset, open_dataset
 from ranef.table.files.layout import HEAD
@@ -56,11 +56,10 @@ class Contents(NamedTuple):
         cells = self.table.iloc[:, list(places)]
         if set(map(str, cells.dtypes)) != {"str"}:
             return None
-        with suppress(DataError):
-            joined = pd.concat([own for _, own in cells.items()], ignore_index=True)
-            if (found := as_numbers("", joined, self.style)) is not None:
-                return np.array(found.astype(float)).reshape(len(places), -1)
-        return None
+        found = plain_numbers(
+            pd.concat([own for _, own in cells.items()], ignore_index=True), self.style
+        )
+        return None if found is None else np.array(found.astype(float)).reshape(len(places), -1)
 
     def frame(self) -> pd.DataFrame:
         table: pd.DataFrame = self.table

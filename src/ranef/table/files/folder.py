@@ -2,18 +2,20 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import groupby
+from contextlib import suppress
+from itertools import chain, groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 import pyarrow as pa
 
-from ranef.errors import DataError
+from ranef.errors import DataError, listing
+from ranef.runtime.memory import require_memory
 from ranef.table.factor import natural_key
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
-NO_KEY = "__HIVE_DEFAULT_PARTITION__"
+NO_KEY = ("__HIVE_DEFAULT_PARTITION__", "")
 KEY_TYPES = {
     r"-?(0|[1-9][0-9]{0,17})": pa.int64(),
     r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?": pa.float64(),
@@ -34,12 +36,44 @@ class RowGroup(NamedTuple):
 
 
 class Dataset(NamedTuple):
-    schema: Any
+    types: dict[str, set[Any]]
+    """Those that each column has, in one file or another."""
     groups: list[RowGroup]
+    metadata: Any
+
+    def field(self, name: str) -> Any:
+        """In a type that holds the values of every file."""
+        if len(types := self.types[name]) > 1:
+            plain = {own.value_type if pa.types.is_dictionary(own) else own for own in types}
+            found = _common(types) or _common(plain) or _common(self._filled_types(name))
+            if found is None:
+                raise DataError(
+                    f"The files differ in the type of {name!r}: "
+                    f"{listing(sorted(map(str, plain)))}. Save them alike."
+                )
+            return pa.field(name, found)
+        return pa.field(name, *types)
 
     def read(self) -> Any:
-        table = read_groups({field.name: field for field in self.schema}, self.groups)
-        return table.replace_schema_metadata(self.schema.metadata)
+        require_memory(
+            3.0 * len(self.types) * sum(own.length for own in self.groups),
+            "its rows",
+            "Give the path itself to a model.",
+        )
+        table = read_groups({name: self.field(name) for name in self.types}, self.groups)
+        return table.replace_schema_metadata(self.metadata)
+
+    def _filled_types(self, name: str) -> set[Any]:
+        """A column of nothing but gaps has whatever type its writer guessed."""
+        columns = (_read(own.path, [own.number], [name]).get(name) for own in self.groups)
+        return {own.type for own in columns if own is not None and own.null_count < len(own)}
+
+
+def _common(types: set[Any]) -> Any:
+    schemas = [pa.schema([("", own)]) for own in types or {pa.null()}]
+    with suppress(pa.ArrowException):
+        return pa.unify_schemas(schemas, promote_options="permissive").field(0).type
+    return None
 
 
 def open_dataset(path: Path) -> Dataset:
@@ -64,37 +98,28 @@ def open_dataset(path: Path) -> Dataset:
         if not schemas or opened.schema_arrow != schemas[-1]:
             schemas.append(opened.schema_arrow)
         groups += _row_groups(file, name, opened.metadata)
-    try:
-        schema = pa.unify_schemas(schemas, promote_options="permissive")
-    except pa.ArrowException as error:
-        raise DataError(
-            f"Its files differ in a column's type ({error}). Save them alike."
-        ) from None
-    for key in dict.fromkeys(key for own in groups for key in own.keys if key not in schema.names):
+    types: dict[str, set[Any]] = {}
+    for field in chain(*schemas):
+        types.setdefault(field.name, set()).add(field.type)
+    for key in dict.fromkeys(key for own in groups for key in own.keys if key not in types):
         values = {own.keys.get(key) or "0" for own in groups}
         kinds = (
             kind
             for pattern, kind in KEY_TYPES.items()
             if all(re.fullmatch(pattern, own) for own in values)
         )
-        schema = schema.append(pa.field(key, next(kinds, pa.string())))
-    return Dataset(schema, groups)
+        types[key] = {next(kinds, pa.string())}
+    return Dataset(types, groups, schemas[0].metadata)
 
 
 def read_groups(fields: Mapping[str, Any], groups: Sequence[RowGroup]) -> Any:
     """These fields, under the names given. Arrow's datasets are slow with thousands of columns."""
-    from pyarrow import parquet
-
-    schema = pa.schema([own.with_name(name).with_nullable(True) for name, own in fields.items()])
+    schema = pa.schema([own.with_name(name) for name, own in fields.items()])
     names, tables = list(dict.fromkeys(own.name for own in fields.values())), []
     for path, run in groupby(groups, lambda own: own.path):
         own = list(run)
-        with path.open("rb") as stream:
-            found = parquet.ParquetFile(stream).read_row_groups(
-                [one.number for one in own], names, use_threads=False
-            )
         columns, length = (
-            dict(zip(found.column_names, found.columns, strict=True)),
+            _read(path, [one.number for one in own], names),
             sum(one.length for one in own),
         )
         for field in fields.values():
@@ -111,9 +136,18 @@ def read_groups(fields: Mapping[str, Any], groups: Sequence[RowGroup]) -> Any:
     return pa.concat_tables(tables or [schema.empty_table()])
 
 
+def _read(path: Path, groups: list[int], names: list[str]) -> dict[str, Any]:
+    """Those of the columns that the file has."""
+    from pyarrow import parquet
+
+    with path.open("rb") as stream:
+        table = parquet.ParquetFile(stream).read_row_groups(groups, names, use_threads=False)
+    return dict(zip(table.column_names, table.columns, strict=True))
+
+
 def _row_groups(file: Path, name: Path, metadata: Any) -> Iterator[RowGroup]:
     pairs = (part.split("=", 1) for part in name.parent.parts if "=" in part)
-    keys = {unquote(key): None if value == NO_KEY else unquote(value) for key, value in pairs}
+    keys = {unquote(key): None if value in NO_KEY else unquote(value) for key, value in pairs}
     first = 1
     for number in range(metadata.num_row_groups):
         if length := metadata.row_group(number).num_rows:
@@ -121,12 +155,17 @@ def _row_groups(file: Path, name: Path, metadata: Any) -> Iterator[RowGroup]:
         first += length
 
 
-def _files(folder: Path) -> list[Path]:
-    """Writers mark what is not data, or not finished, by a leading dot or underscore."""
-    return [
-        own
-        for own in folder.rglob("*")
-        if own.suffix.lower() in PARQUET_SUFFIXES
-        and own.is_file()
-        and not any(part.startswith((".", "_")) for part in own.relative_to(folder).parts)
-    ]
+def _files(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """Writers mark what is not data by a leading dot or underscore, and Hive gives no suffix."""
+    for own in () if folder.resolve() in above else folder.iterdir():
+        if own.name.startswith((".", "_")) and "=" not in own.name:
+            continue
+        if own.is_dir():
+            yield from _files(own, (*above, folder.resolve()))
+        elif own.suffix.lower() in PARQUET_SUFFIXES or (own.is_file() and _starts_as_parquet(own)):
+            yield own
+
+
+def _starts_as_parquet(path: Path) -> bool:
+    with path.open("rb") as stream:
+        return stream.read(4) == b"PAR1"
