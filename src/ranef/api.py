@@ -6,7 +6,7 @@ import secrets
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral, Real
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import pandas as pd
 
@@ -49,7 +49,6 @@ from ranef.table.files.file import File
 from ranef.table.partitions import partitions_of
 
 MAX_CHAINS, MAX_DRAWS = 1_000, 10_000_000
-Made = TypeVar("Made", Fit, Posterior)
 
 
 def fit(
@@ -442,7 +441,7 @@ def _as_fit(fitted: Fitted) -> Fit:
     return StreamedFit(fitted) if isinstance(fitted.design, Streamed) else Fit(fitted)
 
 
-def _remembering(model: Made, data: Any, said: list[str]) -> Made:
+def _remembering[Made: (Fit, Posterior)](model: Made, data: Any, said: list[str]) -> Made:
     """A report repeats the warnings about the data, and its script reads the same file."""
     model._warned = tuple(said)
     if isinstance(data, str | os.PathLike | File):

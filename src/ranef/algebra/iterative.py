@@ -95,7 +95,7 @@ class Probed:
     def logdet_error(self) -> float:
         return float(self._estimates.logs.std(ddof=1)) / math.sqrt(self._solver.probes)
 
-    def error_against(self, other: "Probed") -> float:
+    def error_against(self, other: Probed) -> float:
         """That of the difference in `logdet`. Like systems share much of their error."""
         if (probes := self._solver.probes) != other._solver.probes:
             return math.hypot(self.logdet_error, other.logdet_error)

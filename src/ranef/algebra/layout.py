@@ -74,7 +74,7 @@ class Layout:
         """The number of levels behind each column of a small matrix."""
         return np.array([float(g.levels) for g in self.groups for _ in range(g.width)])
 
-    def of_factors(self, numbers: Sequence[int]) -> "Layout":
+    def of_factors(self, numbers: Sequence[int]) -> Layout:
         """With just these, which come in rising order."""
         groups = [self.groups[number] for number in numbers]
         cells = {

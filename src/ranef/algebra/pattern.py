@@ -47,7 +47,7 @@ class Pattern(NamedTuple):
         return self.rows.size + self.tail**2 + self.order.size
 
     @classmethod
-    def dense(cls, size: int) -> "Pattern":
+    def dense(cls, size: int) -> Pattern:
         """All tail, for solves with a factor that LAPACK has made."""
         none, empty = np.zeros(0, np.uint32), np.zeros(0, np.int64)
         order, zeros = np.arange(size, dtype=np.uint32), np.zeros(size + 1, np.uint32)

@@ -66,7 +66,7 @@ class RiskSets(NamedTuple):
             entry is not None and bool(counts[starts].any()),
         )
 
-    def timeline(self) -> "Timeline":
+    def timeline(self) -> Timeline:
         slots = np.concatenate([self.stops, self.starts])
         ends = np.cumsum(np.bincount(slots, minlength=self.deaths.size))
         return Timeline(slots.argsort(kind="stable"), np.concatenate([[0], ends]))

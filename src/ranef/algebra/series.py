@@ -193,7 +193,8 @@ class Exchangeable(Correlation):
 
     def _scaled(self, values: Floats, within: float, between: Floats) -> Floats:
         sums = np.array([np.bincount(self.subjects, own) for own in values])
-        return within * values + (sums * (between - within) / self.sizes).take(self.subjects, 1)
+        shared: Floats = sums * (between - within) / self.sizes
+        return within * values + shared.take(self.subjects, 1)
 
 
 @dataclass(frozen=True, eq=False)

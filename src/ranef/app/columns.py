@@ -35,7 +35,7 @@ def _cell(value: object) -> str:
     return f"{value:.10g}" if isinstance(value, float) else spell(value)[:LONGEST]
 
 
-def _column(name: str, values: "pd.Series[Any]") -> dict[str, Any]:
+def _column(name: str, values: pd.Series[Any]) -> dict[str, Any]:
     column = from_series(name, values)
     missing = gaps(column)
     column = take(column, ~missing)

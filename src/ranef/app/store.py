@@ -85,7 +85,7 @@ class Store:
             if content["version"] > VERSION:
                 raise RanefError("A newer ranef saved this analysis. Upgrade ranef to open it.")
             return Analysis.model_validate(content)
-        except (OSError, ValueError, LookupError, TypeError):
+        except OSError, ValueError, LookupError, TypeError:
             raise RanefError(
                 f"This analysis is damaged. Its files are still in the folder {key}."
             ) from None

@@ -56,7 +56,7 @@ class Worker:
             try:
                 self._pipe.send((name, arguments))
                 return self._listen(job)
-            except (EOFError, OSError):
+            except EOFError, OSError:
                 self._replace()
                 raise RanefError(
                     "The work stopped without an answer, most likely for lack of memory. Use "

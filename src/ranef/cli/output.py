@@ -42,12 +42,12 @@ def _tell(kind: str, message: object) -> None:
     print(f"{kind}:", "\n".join(map(printable, str(message).split("\n"))), file=sys.stderr)
 
 
-def write(table: "pd.DataFrame", path: Path | None) -> None:
+def write(table: pd.DataFrame, path: Path | None) -> None:
     if path is not None:
         ranef.export(table, path)
 
 
-def show(table: "pd.DataFrame", as_json: bool, export: Path | None) -> None:
+def show(table: pd.DataFrame, as_json: bool, export: Path | None) -> None:
     from ranef.report.document import Document, Section, grid_of
 
     write(table, export)
@@ -67,7 +67,7 @@ def save_picture(draw: Callable[[], Any], path: Path) -> None:
         picture.savefig(stream, format=suffix[1:])
 
 
-def as_csv(table: "pd.DataFrame") -> str:
+def as_csv(table: pd.DataFrame) -> str:
     """A spreadsheet would run a label that starts like a formula, unless a quote leads it."""
     active = re.compile(r"^(?![-+]?[0-9.]+$)(?=[-+=@\t\r])")
     texts = [name for name, kind in table.dtypes.items() if kind.kind == "O"]
@@ -82,7 +82,7 @@ def as_csv(table: "pd.DataFrame") -> str:
     )
 
 
-def records(table: "pd.DataFrame") -> list[dict[Any, Any]]:
+def records(table: pd.DataFrame) -> list[dict[Any, Any]]:
     """Rows for JSON, which has no NaN."""
     return [
         {

@@ -298,7 +298,7 @@ def power(
         show(table, as_json, export)
 
 
-def _fit(path: Path) -> "ranef.Fit":
+def _fit(path: Path) -> ranef.Fit:
     if not isinstance(model := ranef.load(path), ranef.Fit):
         raise ranef.RanefError(f"{str(path)!r} is a posterior, and this command needs a fit.")
     return model

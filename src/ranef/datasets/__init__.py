@@ -71,7 +71,7 @@ def describe(name: str) -> str:
     return _DESCRIPTIONS[name]
 
 
-def load(name: str) -> "pd.DataFrame":
+def load(name: str) -> pd.DataFrame:
     """An example as a pandas frame."""
     import pandas as pd
 

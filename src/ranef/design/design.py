@@ -52,7 +52,7 @@ class Rows:
     def length(self) -> int:
         return self.frame.length
 
-    def take(self, rows: Integers) -> "Rows":
+    def take(self, rows: Integers) -> Rows:
         columns = {name: take(column, rows) for name, column in self.frame.columns.items()}
         variables = {node: values[..., rows] for node, values in self.variables.items()}
         offset, weights = (
@@ -100,7 +100,7 @@ class Design:
         """Of a column's `as_numbers`."""
         return float(np.average(as_numbers(self.rows.frame.columns[name]), weights=counts))
 
-    def for_formula(self, formula: Formula) -> "Design":
+    def for_formula(self, formula: Formula) -> Design:
         """For the same rows, and some of the same variables."""
         return build_design(formula, self.rows.frame, self.weights_name, self.encoder.afresh())
 

@@ -26,7 +26,7 @@ class Encoder:
     factors: dict[Node, Factor] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, frame: Frame, names: Collection[str]) -> "Encoder":
+    def of(cls, frame: Frame, names: Collection[str]) -> Encoder:
         """Dates in these columns count from the earliest of them all, so that they subtract."""
         columns = ((name, frame.columns[name]) for name in names)
         found = {
@@ -40,7 +40,7 @@ class Encoder:
         )
         return cls({name: first * dated for name, (_, dated) in found.items()})
 
-    def afresh(self) -> "Encoder":
+    def afresh(self) -> Encoder:
         """With the same constants, and no levels yet."""
         return Encoder(self.origins, dict(self.transforms))
 

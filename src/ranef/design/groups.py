@@ -32,7 +32,7 @@ class Crossing:
         return np.where((first < 0) | (second < 0), -1, found).astype(np.int32)
 
     @cached_property
-    def _index(self) -> "pd.Index[int]":
+    def _index(self) -> pd.Index[int]:
         return pd.Index(_pair_keys(self.first, self.second))
 
 
@@ -84,7 +84,7 @@ class Levels:
     """Step i crosses the combinations of parts up to i with part i + 1."""
 
     @classmethod
-    def learn(cls, variables: Term, evaluator: Evaluator) -> "Levels":
+    def learn(cls, variables: Term, evaluator: Evaluator) -> Levels:
         parts = [evaluator.factor(node).without_unused() for node in variables]
         steps: list[Crossing] = []
         for part in parts[1:]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, NamedTuple, NoReturn, TypeVar
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -24,8 +24,6 @@ from ranef.table.partitions import Fold, Partitions
 
 MOST_HELD = 20_000_000
 """A table in parts is read whole while the model's columns have no more cells."""
-
-Result = TypeVar("Result")
 
 
 class RowsNotHeld(Exception):
@@ -48,7 +46,7 @@ class Source(NamedTuple):
     partitions: Partitions
     reading: Reading
 
-    def fold(
+    def fold[Result](
         self, task: str, work: Callable[[Frame], Result], merge: Callable[[Result, Result], Result]
     ) -> Result:
         frame = self.reading.frame
@@ -72,7 +70,7 @@ class Streamed(Design):
     @classmethod
     def of(
         cls, sampled: Design, totals: Totals, constants: list[list[float]], source: Source | None
-    ) -> "Streamed":
+    ) -> Streamed:
         own = sampled.formula, sampled.weights_name, sampled.encoder, sampled.fixed, sampled.sides
         return cls(*own, sampled.groupings, ABSENT, sampled, totals, constants, source)
 
@@ -99,7 +97,7 @@ class Streamed(Design):
     def mean_of(self, name: str, counts: Floats | None = None) -> float:
         return self.totals.sums[name][0] / self.length
 
-    def for_formula(self, formula: Formula) -> "Streamed":
+    def for_formula(self, formula: Formula) -> Streamed:
         return Streamed.of(
             self.sampled.for_formula(formula), self.totals, self.constants, self.source
         )
@@ -112,7 +110,7 @@ class Streamed(Design):
             )
         return self.source
 
-    def fold(
+    def fold[Result](
         self, task: str, work: Callable[[Design], Result], merge: Callable[[Result, Result], Result]
     ) -> Result:
         """Over the designs of the parts, which have this one's columns, levels and cells."""

@@ -37,7 +37,7 @@ class Totals(NamedTuple):
     log_weights: float
 
     @classmethod
-    def of(cls, frame: Frame, weights: str | None) -> "Totals":
+    def of(cls, frame: Frame, weights: str | None) -> Totals:
         numbers = {name: as_numbers(own) for name, own in frame.columns.items() if _is_measure(own)}
         sums = {name: (float(own.sum()), float(np.abs(own).sum())) for name, own in numbers.items()}
         with np.errstate(all="ignore"):  # bad weights are refused with the sample
@@ -47,7 +47,7 @@ class Totals(NamedTuple):
                 float(np.log(numbers.get(weights or "", 1.0)).sum()),
             )
 
-    def then(self, later: "Totals") -> "Totals":
+    def then(self, later: Totals) -> Totals:
         a, b, none = self.tally, later.tally, (0.0, 0.0)
         places = a.places + b.places + a.rows * (b.rows - b.used)
         tally = Tally(
@@ -60,7 +60,7 @@ class Totals(NamedTuple):
         sums = {name: (x[0] + y[0], x[1] + y[1]) for name, (x, y) in pairs.items()}
         return Totals(tally, sums, self.log_weights + later.log_weights)
 
-    def agrees(self, other: "Totals", names: Iterable[str]) -> bool:
+    def agrees(self, other: Totals, names: Iterable[str]) -> bool:
         """In the counts of rows, and to rounding in the sums of these columns."""
         pairs = (
             (self.sums[name], other.sums[name])

@@ -65,7 +65,7 @@ class Response(NamedTuple):
     """The numbers that stand for ordered categories: their own, or else 1, 2 and so on."""
     times: Times | None = None
 
-    def take(self, rows: Integers) -> "Response":
+    def take(self, rows: Integers) -> Response:
         weights, sizes = (None if own is None else own[rows] for own in (self.weights, self.sizes))
         if (times := self.times) is not None:
             entry = None if times.entry is None else times.entry[rows]
@@ -98,7 +98,7 @@ class Given(NamedTuple):
     def scale(self) -> Floats:
         return np.asarray(np.exp(np.asarray(self.dispersion)))
 
-    def take(self, rows: slice | Integers) -> "Given":
+    def take(self, rows: slice | Integers) -> Given:
         by_row = list(self._asdict().items())[:4]
         return self._replace(**{name: values[rows] for name, values in by_row if np.ndim(values)})
 

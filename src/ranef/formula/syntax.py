@@ -33,7 +33,7 @@ class Node:
     place: Place = field(compare=False, repr=False)
 
     @property
-    def children(self) -> tuple["Node", ...]:
+    def children(self) -> tuple[Node, ...]:
         return ()
 
     def columns(self) -> Iterator[str]:

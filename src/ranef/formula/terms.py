@@ -202,7 +202,7 @@ class _Expansion:
     offsets: list[Node] = field(default_factory=list)
     bars: list[Chain] = field(default_factory=list)
 
-    def plain(self, node: Node) -> "_Expansion":
+    def plain(self, node: Node) -> _Expansion:
         """Refuse the parts that can only be added to a model."""
         if self.bars or self.offsets:
             raise node.place.error(

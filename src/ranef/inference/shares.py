@@ -31,10 +31,10 @@ def variance_shares(fitted: Fitted) -> Shares:
     design, family, _, estimate = fitted
     given, between = fitted_given(fitted, own=False), group_variance(design, estimate, design.rows)
     fixed = given.eta if design.rows.offset is None else given.eta - design.rows.offset
-    middle = given.eta.mean()
+    middle = np.array(given.eta.mean())
     if needs_overall_mean(fitted):
         means = averaged(lambda at: family.link.inverse(at.eta), given, between)
-        middle = family.link.forward(means.mean())
+        middle = family.link.forward(np.array(means.mean()))
     with np.errstate(divide="ignore", over="ignore"):  # a certain extra zero tells nothing
         residual = family.latent_variance(given._replace(eta=np.full_like(given.eta, middle)))
     spread = np.nan if estimate.coefficients["mean"].infinite.any() else float(fixed.var(ddof=1))

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from operator import add
-from typing import TypeVar
 
 import numpy as np
 
@@ -14,8 +13,6 @@ from ranef.inference.shares import Shares
 from ranef.likelihood.estimate import Fitted
 from ranef.runtime.arrays import Floats
 from ranef.runtime.memory import require_memory
-
-Result = TypeVar("Result")
 
 
 def for_each_row(fitted: Fitted, task: str, width: int, work: Callable[[Fitted], Floats]) -> Floats:
@@ -57,7 +54,7 @@ def _totals(part: Fitted) -> list[float]:
     return [rows.length, fixed.sum(), squares, group_variance(design, estimate, rows).sum(), noise]
 
 
-def _each_part(fitted: Fitted, task: str, work: Callable[[Fitted], Result]) -> list[Result]:
+def _each_part[Result](fitted: Fitted, task: str, work: Callable[[Fitted], Result]) -> list[Result]:
     design, family, _, estimate = fitted
     assert isinstance(design, Streamed)
     assert isinstance(family, Gaussian)

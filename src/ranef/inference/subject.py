@@ -142,7 +142,7 @@ class Subject:
         return given.eta, normal_scores(result, given, random)
 
     @cached_property
-    def counted(self) -> "Subject":
+    def counted(self) -> Subject:
         """With each row as many times as its case weight, or about in proportion to it."""
         if self.response.weights is None or self.family.free_baseline:  # its baseline needs weights
             return self

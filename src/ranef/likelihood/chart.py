@@ -60,7 +60,7 @@ class Chart(NamedTuple):
     from_point: Floats
 
     @classmethod
-    def at(cls, cone: Cone, state: Evaluation, curvature: Floats | None = None) -> "Chart":
+    def at(cls, cone: Cone, state: Evaluation, curvature: Floats | None = None) -> Chart:
         """`curvature` sets the axes of the free parameters. The state's own is the default."""
         root = cholesky(state.metric)  # in Fortran order, so its transpose suits a kernel
         up, axes = root.T, invert_lower(root).T

@@ -54,4 +54,5 @@ def spread_on_face(cone: Cone, state: Evaluation, chart: Chart, hessian: Floats)
         return face.T
     curvatures, axes = eigen(face.T.dot(hessian).dot(face))
     lengths = [value**-0.5 if value > FLAT else 0.0 for value in curvatures.tolist()]
-    return np.transpose(face.dot(axes) * lengths)
+    spread: Floats = face.dot(axes) * lengths
+    return spread.T

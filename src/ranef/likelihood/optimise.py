@@ -6,7 +6,7 @@ model's Hessian starts as the deviance's own cheap estimate, and is then refined
 or measured if progress is slow. Steps that fail are damped (Levenberg 1944).
 """
 
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,10 +27,8 @@ AGAIN = 5
 LEAST_DAMPING, MOST_DAMPING = 1e-9, 1e12
 WORST_PRECISION = 1e-4
 
-State = TypeVar("State", bound=Evaluation)
 
-
-class Descent(NamedTuple, Generic[State]):
+class Descent[State: Evaluation](NamedTuple):
     state: State
     converged: bool
     steps: int
@@ -47,7 +45,9 @@ class Step(NamedTuple):
     """The decrement over the squared length."""
 
 
-def minimise(cone: Cone, state: State, tolerance: float, progress: Progress) -> Descent[State]:
+def minimise[State: Evaluation](
+    cone: Cone, state: State, tolerance: float, progress: Progress
+) -> Descent[State]:
     """Descend until the Newton decrement is below `tolerance`."""
     curvature = state.curvature()
     chart = Chart.at(cone, state, curvature)

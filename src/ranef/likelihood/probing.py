@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple, Protocol, Self, TypeVar
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 from scipy import special
@@ -36,9 +36,6 @@ class Solved(Evaluation, Protocol):
     def with_solver(self, solver: Solver) -> Self | None: ...
 
 
-State = TypeVar("State", bound=Solved)
-
-
 def solver_as_before(layout: Layout, probing: Probing | None) -> Solver:
     solver = choose_solver(layout, ITERATIVE if probing else EXACT)
     return (
@@ -48,7 +45,7 @@ def solver_as_before(layout: Layout, probing: Probing | None) -> Solver:
     )
 
 
-def settle(
+def settle[State: Solved](
     cone: Cone,
     solver: Solver,
     found: Descent[State],

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,8 +24,6 @@ from ranef.runtime.threads import run_all
 
 ROWS_PER_THREAD = 100_000
 EXTREME = 1e70
-
-Result = TypeVar("Result")
 
 
 class Sums(NamedTuple):
@@ -147,8 +145,8 @@ class Reader:
     def sum_products(self, bases: tuple[Floats, Floats] | None = None) -> Sums:
         return self._fold(lambda part: part._sum_all(bases), _added)
 
-    def _fold(
-        self, work: Callable[["Reader"], Result], merge: Callable[[Result, Result], Result]
+    def _fold[Result](
+        self, work: Callable[[Reader], Result], merge: Callable[[Result, Result], Result]
     ) -> Result:
         if not isinstance(self.design, Streamed):
             return work(self)
@@ -159,7 +157,7 @@ class Reader:
             merge,
         )
 
-    def _factor(self, columns: Callable[["Reader", slice], Floats]) -> Floats:
+    def _factor(self, columns: Callable[[Reader, slice], Floats]) -> Floats:
         """R for a constant, and then these columns."""
 
         def of_part(part: Reader) -> Floats:
@@ -262,7 +260,7 @@ class Reader:
 
 
 def _added(first: Sums, second: Sums) -> Sums:
-    return Sums(*map(np.add, first, second))
+    return Sums(*map(np.add, first, second, strict=True))
 
 
 def _in_range(factor: Floats, names: list[str]) -> Floats:

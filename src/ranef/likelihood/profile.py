@@ -114,6 +114,6 @@ class _Held:
     def curvature(self) -> Floats:
         return self.free.curvature() + 2 * np.outer(self._pull, self._pull)
 
-    def moved(self, point: Floats, distance: float) -> "_Held | None":
+    def moved(self, point: Floats, distance: float) -> _Held | None:
         free = self.free.moved(point, distance)
         return None if free is None else _Held(free, *self._penalty)

@@ -118,7 +118,7 @@ class _Unprofiled:
         out[size + 1 :, size + 1 :] = 2 * self._root[:-1] @ self._root[:-1].T
         return out
 
-    def moved(self, point: Floats, distance: float) -> "_Unprofiled | None":
+    def moved(self, point: Floats, distance: float) -> _Unprofiled | None:
         size = self._inner.point.size
         if abs(point[size] - self.point[size]) > 10:
             return None

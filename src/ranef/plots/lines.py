@@ -29,7 +29,7 @@ class Lines(NamedTuple):
     """The groupings whose effects the lines have."""
 
     @classmethod
-    def of(cls, view: View, number: int, shown: Integers, x: Scale, by: Scale) -> "Lines":
+    def of(cls, view: View, number: int, shown: Integers, x: Scale, by: Scale) -> Lines:
         pairs = cross(view.design.rows.codes[number], by.codes + 1)
         places = np.full(len(view.design.groupings[number].levels), -1, np.int32)
         places[shown] = np.arange(shown.size)

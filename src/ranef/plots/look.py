@@ -86,7 +86,7 @@ class Picture(Figure):
     _shared_label: Text | None = None
 
     @classmethod
-    def of(cls, height: float, heading: str, *notes: str) -> "Picture":
+    def of(cls, height: float, heading: str, *notes: str) -> Picture:
         picture = cls((WIDTH, height), layout="constrained")
         picture.heading, picture.note = heading, " ".join(filter(None, notes))
         return picture
@@ -121,7 +121,7 @@ class Picture(Figure):
         )
 
     @styled()
-    def captioned(self) -> "Picture":
+    def captioned(self) -> Picture:
         """Add the heading above the panels, and the note below."""
         heading, note = wrapped(self.heading, 80), wrapped(self.note, 118)
         top, bottom = 1.3 * LINE * len(heading) + 0.1, 0.85 * LINE * len(note) + 0.06

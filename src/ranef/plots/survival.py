@@ -52,7 +52,7 @@ class Steps(NamedTuple):
     @classmethod
     def by_group(
         cls, times: Times, weights: Floats | None, codes: Codes, level: float
-    ) -> Iterator["Steps"]:
+    ) -> Iterator[Steps]:
         """A code of -1 has none."""
         present, strata = np.unique(codes, return_inverse=True)
         sets = RiskSets.of(times.entry, times.lower, times.exact, strata.astype(np.int32))

@@ -70,7 +70,7 @@ class View:
         return f"{percent(self.level)} {'credible' if self.subject.bayesian else 'confidence'}"
 
     @property
-    def counted(self) -> "View":
+    def counted(self) -> View:
         """For plots of the rows themselves, where a case weight must show."""
         return replace(self, subject=self.subject.counted)
 

@@ -33,7 +33,7 @@ class Covariances(NamedTuple):
     def size(self) -> int:
         return self.firsts.size + self.shapes.size
 
-    def of_columns(self, columns: Integers) -> "Covariances":
+    def of_columns(self, columns: Integers) -> Covariances:
         """For whole blocks, in order."""
         owners = np.arange(self.firsts.size).repeat(np.arange(self.firsts.size) - self.firsts)
         by_column = (own[columns] for own in (self.levels, self.knees, self.powers, self.sd_priors))

@@ -24,7 +24,7 @@ class Scale(NamedTuple):
     measured: bool = False
     """Whether it is in the response's units."""
 
-    def from_zero(self) -> "Scale":
+    def from_zero(self) -> Scale:
         """For a predictor without an intercept, whose other terms must reach the centre."""
         return self._replace(unit=math.hypot(self.centre, self.unit))
 

@@ -48,7 +48,7 @@ class Draws:
     """NUTS's `STATISTICS`. The other methods have no rows."""
 
     @classmethod
-    def empty(cls, model: Model, method: str, settings: Settings, thinning: int = 1) -> "Draws":
+    def empty(cls, model: Model, method: str, settings: Settings, thinning: int = 1) -> Draws:
         shapes = _shapes(model.specification, method)
         require_memory(
             settings.total * (sum(map(np.prod, shapes)) + 30.0 * model.covariances.size + 30),
@@ -72,7 +72,7 @@ class Draws:
             effects = model.uncentre[group.columns, group.columns] @ effects
             self.effects[group.effects, own] = effects.reshape(len(free), -1).T
 
-    def mapped(self, change: Callable[[Floats], Floats]) -> "Draws":
+    def mapped(self, change: Callable[[Floats], Floats]) -> Draws:
         """One chain, from a choice or a summary along the last axis."""
         arrays = [
             change(own) for own in (self.coefficients, self.roots, self.effects, self.statistics)

@@ -82,7 +82,7 @@ class _Chain:
             out[np.ix_(block.columns, block.columns)] = stand.room.roots[0]
         return out
 
-    def follower(self, random: np.random.Generator) -> "_Chain":
+    def follower(self, random: np.random.Generator) -> _Chain:
         """A chain that goes on from here, with a stream of its own."""
         chain = _Chain(self._blocks, random, self.root, np.array([self.log_sigma]))
         chain.x[:] = self.x

@@ -50,7 +50,7 @@ class _Proposal(NamedTuple):
         thetas = (self.centres[:, None] + units @ self.roots.mT)[parts, np.arange(count)]
         return thetas, np.logaddexp.reduce(self._logs(thetas))
 
-    def refitted(self, thetas: Floats, weights: Floats) -> "_Proposal":
+    def refitted(self, thetas: Floats, weights: Floats) -> _Proposal:
         """To the weighted draws' moments, as far as they are enough to go by."""
         owned, centres, roots = special.softmax(self._logs(thetas), 0) * weights + 1e-100, [], []
         for own, centre, root in zip(

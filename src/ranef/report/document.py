@@ -54,7 +54,9 @@ def grid_of(table: pd.DataFrame) -> Grid:
         return p_value(value) if name in ("p_value", "p_bootstrap") else f"{value:z.6g}"
 
     labels = sum(1 for _ in takewhile(lambda kind: kind.kind == "O", table.dtypes))
-    rows = [list(map(spelled, table.columns, row)) for row in table.itertuples(index=False)]
+    rows = [
+        list(map(spelled, table.columns, row, strict=True)) for row in table.itertuples(index=False)
+    ]
     return Grid(list(map(str, table.columns)), rows, labels)
 
 

@@ -286,7 +286,7 @@ def _noting_baselines(found: list[Some]) -> list[Some]:
     return [own if own.baselines == usual or own.terms[0] is None else noted(own) for own in found]
 
 
-def _table(key: str, labels: "pd.Index[Any]", found: list[Some]) -> pd.DataFrame:
+def _table(key: str, labels: pd.Index[Any], found: list[Some]) -> pd.DataFrame:
     def each(values: Any) -> Any:
         """From a value for each fit, or one for all, to one for each row."""
         parts = [
@@ -326,7 +326,7 @@ def _table(key: str, labels: "pd.Index[Any]", found: list[Some]) -> pd.DataFrame
     return table
 
 
-def false_discovery_rates(p_values: "pd.Series[float]") -> Floats:
+def false_discovery_rates(p_values: pd.Series[float]) -> Floats:
     """Benjamini and Hochberg's (1995) q-values, among the tests that could be made."""
     p = p_values.to_numpy()
     order = np.argsort(p)[: np.isfinite(p).sum()]

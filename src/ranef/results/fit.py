@@ -378,7 +378,7 @@ class Fit(SurvivalAnswers):
         return variance_shares(self._fitted)
 
     @property
-    def _with_rows(self) -> "Fit":
+    def _with_rows(self) -> Fit:
         """The same fit, with all its rows in memory."""
         return self
 

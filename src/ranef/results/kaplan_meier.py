@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from functools import cached_property
+from itertools import pairwise, starmap
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -117,7 +118,7 @@ class KaplanMeier:
         found = kaplan_meier.logrank(sets, self._weights, self._codes)
         return pd.DataFrame([found], columns=["statistic", "df", "p_value"])
 
-    def plot(self, level: float = 0.95, labels: Mapping[str, str] | None = None) -> "Picture":
+    def plot(self, level: float = 0.95, labels: Mapping[str, str] | None = None) -> Picture:
         """The curves with their bands and the numbers at risk, as a matplotlib figure.
 
         `labels` has words to show in place of the names of columns and groups.
@@ -182,7 +183,7 @@ class KaplanMeier:
 
     def _groups(self) -> Iterator[tuple[str, slice, float]]:
         """Each one's label, slots and longest follow-up."""
-        spans = map(slice, self._sets.openings, self._sets.openings[1:])
+        spans = starmap(slice, pairwise(self._sets.openings))
         return zip(self._labels, spans, self._last_times.tolist(), strict=True)
 
     @property

@@ -66,7 +66,7 @@ class Model(ABC):
         level: float = 0.95,
         labels: Mapping[str, str] | None = None,
         **options: Any,
-    ) -> "Picture":
+    ) -> Picture:
         """A matplotlib figure. Use its savefig() or show(); a notebook shows it by itself.
 
         kind, with its options:
@@ -159,5 +159,5 @@ class Model(ABC):
 def generator(seed: Any) -> np.random.Generator:
     try:
         return np.random.default_rng(seed)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise RanefError(f"seed cannot be {seed!r}. Use a whole number, 0 or more.") from None

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import cached_property, partial
 from numbers import Integral
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -29,6 +29,9 @@ from ranef.results.means import MeanAnswers
 from ranef.results.model import Origin, generator
 from ranef.runtime.arrays import Floats
 from ranef.runtime.files import Location
+
+if TYPE_CHECKING:
+    from xarray import DataTree
 
 
 class Posterior(MeanAnswers):
@@ -254,11 +257,11 @@ class Posterior(MeanAnswers):
         validation.warn_if_rough(found)
         return found
 
-    def to_arviz(self) -> Any:
+    def to_arviz(self) -> DataTree:
         """ArviZ's data tree. Log-likelihoods and predictions are computed when they are read."""
-        from ranef.results.tree import for_arviz
+        from ranef.results.tree import data_tree
 
-        return for_arviz(self._sampled)
+        return data_tree(self._sampled)
 
     def save(self, path: Location) -> None:
         """Write a file that `ranef.load` opens. It holds the draws, and the model's columns."""

@@ -99,7 +99,7 @@ def saved_design(
     totals, constants, shares, sums, fixed, group_basis = digest
     try:
         design = restore_design(formula, frame, weights, totals, constants)
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         return None
     layout, width, rank = group_layout(design), design.fixed.width + 1, int(fixed.kept.sum())
     shapes = [np.shape(own) for own in (*sums, *fixed, group_basis)]

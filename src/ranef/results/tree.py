@@ -1,6 +1,5 @@
 """A posterior as ArviZ's data tree. Its arrays of draws by rows are computed when they are read."""
 
-import importlib.util
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -28,16 +27,6 @@ _STATISTICS = {
     "n_steps": ("steps", int),
     "step_size": ("step_size", float),
 }
-
-
-def for_arviz(sampled: Sampled) -> Any:
-    """Before version 1, which needs Python 3.12, ArviZ had a class of its own for the tree."""
-    tree = data_tree(sampled)
-    if importlib.util.find_spec("arviz"):
-        arviz = importlib.import_module("arviz")
-        if arviz.__version__.startswith("0."):
-            return arviz.InferenceData.from_datatree(tree)
-    return tree
 
 
 def data_tree(sampled: Sampled) -> xarray.DataTree:
@@ -112,7 +101,7 @@ class _ByRow(BackendArray):
             key, self.shape, indexing.IndexingSupport.BASIC, self._read
         )
 
-    def __deepcopy__(self, _: object) -> "_ByRow":
+    def __deepcopy__(self, _: object) -> _ByRow:
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -11,9 +11,7 @@ from ranef.errors import RanefError
 from ranef.runtime.progress import Progress
 from ranef.runtime.threads import one_blas_thread, run_in_steps
 
-Piece = TypeVar("Piece")
-Part = TypeVar("Part", bound=Sized)
-Work = Callable[[Piece], Iterable[Part]]
+type Work[Piece, Part] = Callable[[Piece], Iterable[Part]]
 
 _CLIENT: ContextVar[Any] = ContextVar("client", default=None)
 
@@ -41,7 +39,7 @@ def on_cluster() -> bool:
     return _CLIENT.get() is not None
 
 
-def in_pieces(
+def in_pieces[Piece, Part: Sized](
     task: str, work: Work[Piece, Part], pieces: Sequence[Piece], total: int
 ) -> list[Part]:
     """All that `work` yields for each piece, in order. The parts' lengths add up to `total`.
@@ -73,7 +71,7 @@ def compute(task: str, lazy: Any) -> Any:
         return lazy.compute(scheduler=_CLIENT.get())
 
 
-def _remotely(
+def _remotely[Piece, Part: Sized](
     client: Any, work: Work[Piece, Part], pieces: Sequence[Piece], progress: Progress
 ) -> list[list[Part]]:
     """`work` is sent once, as a task's result: scattered data would be lost with its worker."""
@@ -104,6 +102,6 @@ def _itself(work: Any) -> Any:
     return work
 
 
-def _whole(work: Work[Any, Part], piece: _Sealed) -> list[Part]:
+def _whole[Part: Sized](work: Work[Any, Part], piece: _Sealed) -> list[Part]:
     with one_blas_thread(), np.errstate(all="ignore"):
         return list(work(piece.content))

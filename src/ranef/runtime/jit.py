@@ -7,15 +7,12 @@ from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from types import FunctionType
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 from llvmlite import ir
 from numba.core import cgutils, event
 from numba.extending import intrinsic
-
-Function = TypeVar("Function", bound=Callable[..., Any])
-
 
 COMPILED_FOLDERS = ("algebra", "families", "likelihood", "posterior", "runtime")
 _OPTIONS: dict[str, object] = {"error_model": "numpy", "fastmath": {"contract"}}
@@ -23,45 +20,47 @@ _LEAN: dict[str, object] = {"fastmath": {"contract", "reassoc"}, "_nrt": False}
 _ROUTINES: list[Any] = []  # an address is good while its routine lives
 
 
-def kernel(function: Function, **options: object) -> Function:
+def kernel[Function: Callable[..., Any]](function: Function, **options: object) -> Function:
     """Compile a function that Python calls."""
     # numba checks only the kernel's own file, but names the cache after the function.
     function.__qualname__ += f"_{_fingerprint():08x}"
     return _dispatcher(function, cache=True, nogil=True, **options)
 
 
-def helper(function: Function) -> Function:
+def helper[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a function that only kernels call, as part of them."""
     return _dispatcher(function, no_cpython_wrapper=True)
 
 
-def scalar(function: Function) -> Function:
+def scalar[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a function of numbers into its callers, so that their loops can use vectors."""
     return _dispatcher(function, no_cpython_wrapper=True, forceinline=True)
 
 
-def folding(function: Function) -> Function:
+def folding[Function: Callable[..., Any]](function: Function) -> Function:
     """A `scalar` in which products with a constant zero vanish. Its NaNs mean nothing."""
     flags = {"contract", "nnan", "nsz"}
     return _dispatcher(function, no_cpython_wrapper=True, forceinline=True, fastmath=flags)
 
 
-def summing(function: Function) -> Function:
+def summing[Function: Callable[..., Any]](function: Function) -> Function:
     """A `helper` whose sums may run in any order, and so in vectors."""
     return _dispatcher(function, no_cpython_wrapper=True, fastmath={"contract", "reassoc"})
 
 
-def lean(function: Function) -> Function:
+def lean[Function: Callable[..., Any]](function: Function) -> Function:
     """A `summing` helper that makes no array, and so need not count references to any."""
     return _dispatcher(function, no_cpython_wrapper=True, **_LEAN)
 
 
-def lean_kernel(function: Function) -> Function:
+def lean_kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """A `kernel` that is `lean`. With many arrays as arguments, it compiles far sooner."""
     return kernel(function, **_LEAN)
 
 
-def specialise(template: Function, name: str, **constants: object) -> Function:
+def specialise[Function: Callable[..., Any]](
+    template: Function, name: str, **constants: object
+) -> Function:
     """A copy of a function in which these globals have other values. Closures defeat the cache."""
     copy = FunctionType(template.__code__, template.__globals__ | constants)
     copy.__qualname__ = f"{template.__name__}_{name}"
@@ -139,7 +138,7 @@ def borrowed(_: Any, arrays: Any) -> Any:
     )
 
 
-def _dispatcher(function: Function, **options: object) -> Function:
+def _dispatcher[Function: Callable[..., Any]](function: Function, **options: object) -> Function:
     # Unless it is stated, `_nrt` passes from a function's first caller to the function.
     compiled = numba.njit(function, no_cfunc_wrapper=True, **_OPTIONS | {"_nrt": True} | options)
     if template := getattr(compiled, "get_call_template", None):  # absent if JIT is switched off

@@ -5,12 +5,9 @@ from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import cache
 from threading import Event, Lock, Thread
-from typing import Any, TypeVar
+from typing import Any
 
 import numba
-
-Piece = TypeVar("Piece")
-Result = TypeVar("Result")
 
 LONG_WORK = 2_000_000
 
@@ -20,7 +17,9 @@ def thread_count() -> int:
     return int(numba.config.NUMBA_NUM_THREADS)
 
 
-def run_all(work: Callable[[Piece], Result], pieces: Sequence[Piece]) -> list[Result]:
+def run_all[Piece, Result](
+    work: Callable[[Piece], Result], pieces: Sequence[Piece]
+) -> list[Result]:
     """Map `work` over `pieces`, in order. No thread outlives the call, so forking stays safe."""
     workers = min(thread_count(), len(pieces))
     if workers <= 1:
@@ -29,7 +28,9 @@ def run_all(work: Callable[[Piece], Result], pieces: Sequence[Piece]) -> list[Re
         return list(pool.map(work, pieces))
 
 
-def run_in_waves(work: Callable[[Piece], Result], pieces: Sequence[Piece]) -> Iterator[Result]:
+def run_in_waves[Piece, Result](
+    work: Callable[[Piece], Result], pieces: Sequence[Piece]
+) -> Iterator[Result]:
     """Likewise, for results that are too large to hold all at once."""
     for first in range(0, len(pieces), thread_count()):
         yield from run_all(work, pieces[first : first + thread_count()])
@@ -95,7 +96,7 @@ def _controller() -> Any:
     return ThreadpoolController()
 
 
-def interruptibly(size: float, work: Callable[..., Result], *arguments: object) -> Result:
+def interruptibly[Result](size: float, work: Callable[..., Result], *arguments: object) -> Result:
     """Run a kernel over that many numbers. A long one gets a thread, so Ctrl-C need not wait."""
     if size < LONG_WORK:
         return work(*arguments)

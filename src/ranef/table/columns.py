@@ -32,7 +32,7 @@ _OBJECT_KINDS: dict[str, Kind] = {
 _REAL_OBJECTS = ("decimal", "floating", "mixed-integer-float", "empty")
 
 
-def from_series(name: str, series: "pd.Series[Any]") -> Column:
+def from_series(name: str, series: pd.Series[Any]) -> Column:
     """Copy a column, so that later edits to the user's table cannot reach the model."""
     dtype = series.dtype
     if isinstance(dtype, pd.CategoricalDtype):
@@ -49,10 +49,10 @@ def from_series(name: str, series: "pd.Series[Any]") -> Column:
     return _from_objects(name, series)
 
 
-def _from_objects(name: str, series: "pd.Series[Any]") -> Column:
+def _from_objects(name: str, series: pd.Series[Any]) -> Column:
     try:
         found, levels = pd.factorize(series)
-    except (TypeError, NotImplementedError):
+    except TypeError, NotImplementedError:
         raise DataError(
             f"The column {name!r} has lists or other containers in its cells. "
             "Give each cell one number or label."

@@ -95,7 +95,7 @@ def telling_dates(labels: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(cells[rows]))
 
 
-def _by_the_clock(labels: Any) -> "pd.Series[Any]":
+def _by_the_clock(labels: Any) -> pd.Series[Any]:
     """Without time zones, so that each date stays the one that was written."""
     return pd.Series(labels, dtype=object).str.strip().str.replace(ZONE, r"\1", regex=True)
 
@@ -109,8 +109,8 @@ def _orders(parts: pd.DataFrame) -> Iterator[str]:
 
 
 def _only_reading(
-    name: str, cells: "pd.Series[Any]", parts: pd.DataFrame, orders: list[str]
-) -> "pd.Series[Any]":
+    name: str, cells: pd.Series[Any], parts: pd.DataFrame, orders: list[str]
+) -> pd.Series[Any]:
     readings = sorted(
         (_reading(parts, order) for order in orders), key=lambda own: own.isna().sum()
     )
@@ -127,7 +127,7 @@ def _only_reading(
     return readings[0]
 
 
-def _reading(parts: pd.DataFrame, order: str) -> "pd.Series[Any]":
+def _reading(parts: pd.DataFrame, order: str) -> pd.Series[Any]:
     """NaT where there is no such date. Years of two digits run from 1969 to 2068."""
     day, month, year = (parts["abc"[order.index(letter)]] for letter in "dmy")
     month = (
@@ -146,7 +146,7 @@ def _reading(parts: pd.DataFrame, order: str) -> "pd.Series[Any]":
     return (dates + (times - EPOCH)).astype("datetime64[us]")
 
 
-def as_days(levels: "pd.Index[Any]") -> tuple[Floats, bool]:
+def as_days(levels: pd.Index[Any]) -> tuple[Floats, bool]:
     """Dates as days since 1970, or durations in days; and whether they are dates.
 
     A saved model holds them as text. Times of day, and quarters, are NaN.

@@ -27,7 +27,7 @@ class Factor:
     """Row i has the value levels[codes[i]]."""
 
     codes: Codes
-    levels: "pd.Index[Any]"
+    levels: pd.Index[Any]
     kind: Kind
 
     @cached_property
@@ -41,7 +41,7 @@ class Factor:
         return self.levels.inferred_type == "string"
 
     @cached_property
-    def by_label(self) -> "pd.Index[Any]":
+    def by_label(self) -> pd.Index[Any]:
         index: pd.Index[Any] = pd.Index(np.array(self.labels, object), dtype=object)
         return index
 
@@ -87,7 +87,7 @@ class Factor:
             return order
         return order[np.argsort(self.values[order], kind="stable")]
 
-    def positions_in(self, fitted: "Factor") -> Codes:
+    def positions_in(self, fitted: Factor) -> Codes:
         """Where each of these levels stands among those of `fitted`, or -1.
 
         Labels decide, though "7.0" is "7" and "TRUE" is "True" where no other level is. If either

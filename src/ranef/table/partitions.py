@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial, reduce
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,10 +22,8 @@ PART_ROWS = 2**20
 PIECES = 32
 """The runs of parts that threads or workers share. It is fixed, so that they change no digit."""
 
-Result = TypeVar("Result")
 
-
-class Fold(NamedTuple, Generic[Result]):
+class Fold[Result](NamedTuple):
     """Work on each part, and merge the results in order. `merge` leaves its arguments alone."""
 
     task: str
@@ -47,7 +45,7 @@ class Partitions(ABC):
     def length(self) -> int: ...
 
     @abstractmethod
-    def _fold(self, names: Sequence[str], fold: Fold[Result]) -> Result: ...
+    def _fold[Result](self, names: Sequence[str], fold: Fold[Result]) -> Result: ...
 
     @abstractmethod
     def _collect(self, names: Sequence[str]) -> Any: ...
@@ -61,7 +59,7 @@ class Partitions(ABC):
     def _counts(self) -> Counter[str]:
         return Counter(self.names)
 
-    def fold(self, names: Sequence[str], fold: Fold[Result]) -> Result:
+    def fold[Result](self, names: Sequence[str], fold: Fold[Result]) -> Result:
         """Over parts with these columns. The table must have a row."""
         with _explaining():
             return self._fold(names, fold)
@@ -94,7 +92,7 @@ def _explaining() -> Iterator[None]:
     """The rows come from a user's query or files, which can fail in any way."""
     try:
         yield
-    except (RanefError, MemoryError):
+    except RanefError, MemoryError:
         raise
     except Exception as error:
         reason = str(error).strip().split("\n")[0].rstrip(".") or type(error).__name__
@@ -117,7 +115,7 @@ class _Parquet(Partitions):
     def _collect(self, names: Sequence[str]) -> Any:
         return read_groups(self._fields(names), self._groups)
 
-    def _fold(self, names: Sequence[str], fold: Fold[Result]) -> Result:
+    def _fold[Result](self, names: Sequence[str], fold: Fold[Result]) -> Result:
         firsts = np.unique(self._ends[:-1] // PART_ROWS, return_index=True)[1].tolist()
         parts = [self._groups[a:b] for a, b in zip(firsts, [*firsts[1:], None], strict=True)]
         size, work = -(-len(parts) // PIECES), partial(_fold_groups, self._fields(names), fold)
@@ -129,7 +127,7 @@ class _Parquet(Partitions):
         return {name: self._dataset.field(spelled_among(name, self._counts)) for name in names}
 
 
-def _fold_groups(
+def _fold_groups[Result](
     fields: dict[str, Any], fold: Fold[Result], parts: Sequence[Sequence[RowGroup]]
 ) -> Iterator[list[Result | None]]:
     """A mark for each part, of which the last is the result."""
@@ -163,7 +161,7 @@ class _Lazy(Partitions):
     def _collect(self, names: Sequence[str]) -> Any:
         return self._select(names).collect(engine="streaming").to_arrow()
 
-    def _fold(self, names: Sequence[str], fold: Fold[Result]) -> Result:
+    def _fold[Result](self, names: Sequence[str], fold: Fold[Result]) -> Result:
         def results(progress: Progress) -> Iterator[Result]:
             first = 1
             for part in self._select(names).collect_batches(chunk_size=PART_ROWS):
@@ -196,7 +194,7 @@ class _Dask(Partitions):
         parts = self._fold(names, Fold("Reading", lambda part: [part], list.__add__))
         return pa.concat_tables(parts, promote_options="permissive")
 
-    def _fold(self, names: Sequence[str], fold: Fold[Result]) -> Result:
+    def _fold[Result](self, names: Sequence[str], fold: Fold[Result]) -> Result:
         """Neighbours are merged in a tree."""
         from dask import delayed
 
@@ -210,7 +208,7 @@ class _Dask(Partitions):
         return result
 
 
-def _on_partition(fold: Fold[Result], frame: Any, number: int) -> Result:
+def _on_partition[Result](fold: Fold[Result], frame: Any, number: int) -> Result:
     import pyarrow as pa
 
     table = pa.Table.from_pandas(frame, preserve_index=False)

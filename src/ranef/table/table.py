@@ -114,13 +114,13 @@ def _from_mapping(columns: Mapping[Any, Any]) -> pd.DataFrame:
     return pd.DataFrame({**columns, **series}, index=pd.RangeIndex(max(lengths, default=1)))
 
 
-def _as_series(values: Any) -> "pd.Series[Any]":
+def _as_series(values: Any) -> pd.Series[Any]:
     if not isinstance(values, pd.Series) and hasattr(values, "to_pandas"):
         return _from_arrow(values)
     return pd.Series(values).reset_index(drop=True)
 
 
-def _from_arrow(values: Any) -> "pd.Series[Any]":
+def _from_arrow(values: Any) -> pd.Series[Any]:
     """Convert a polars series or an Arrow array."""
     import pyarrow as pa
 

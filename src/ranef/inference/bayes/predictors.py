@@ -46,7 +46,7 @@ class Predictors:
         }
 
     @classmethod
-    def of_fitted(cls, sampled: Sampled) -> "Predictors":
+    def of_fitted(cls, sampled: Sampled) -> Predictors:
         return cls(sampled, sampled.specification.design.rows, sampled.specification.response.sizes)
 
     def estimable(self) -> Mask:

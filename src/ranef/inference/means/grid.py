@@ -213,7 +213,7 @@ def _covariate(design: Design, name: str, wanted: list[Any]) -> Axis:
         return _at(design, name, as_days(read_dates(name, list(map(spell, wanted))))[0])
     try:
         values = np.array(wanted, float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         values = np.array([np.nan])
     if not np.isfinite(values).all():
         raise RanefError(

@@ -150,7 +150,7 @@ def _custom(levels: list[str], name: object, given: Any) -> Floats:
         given = [named.get(j, 0) for j in range(len(levels))]
     try:
         weights = np.array(given, float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         weights = np.empty(0)
     if weights.shape != (len(levels),) or not (np.isfinite(weights).all() and weights.any()):
         raise RanefError(

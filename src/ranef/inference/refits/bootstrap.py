@@ -36,7 +36,7 @@ class Readings(NamedTuple):
     """The variance of each grouping, and then the residual's."""
 
     @classmethod
-    def of(cls, fitted: Fitted, scale: Scale) -> "Readings":
+    def of(cls, fitted: Fitted, scale: Scale) -> Readings:
         parts = shown_on(fitted, scale)
         errors = [
             np.where(part.infinite, np.nan, np.linalg.norm(part.root, axis=1)) for part in parts

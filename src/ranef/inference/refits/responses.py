@@ -119,6 +119,6 @@ def refit(fitted: Fitted, response: Response) -> Fitted | None:
             estimate.optimum.quadrature,
             estimate.refit_solver,
         )
-    except (RanefError, np.linalg.LinAlgError):
+    except RanefError, np.linalg.LinAlgError:
         return None
     return found if found.estimate.optimum.converged else None

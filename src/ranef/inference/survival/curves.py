@@ -39,7 +39,7 @@ def median_table(fitted: Fitted, new: Any, groups: Groups, level: float) -> pd.D
 def read_moments(times: Any, positive: bool) -> Floats:
     try:
         moments = np.array(times, float, ndmin=1)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         moments = np.empty(0)
     allowed = (moments > 0 if positive else moments >= 0) & np.isfinite(moments)
     if moments.ndim > 1 or not (moments.size and allowed.all()):

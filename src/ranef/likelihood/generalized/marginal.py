@@ -65,16 +65,16 @@ class Marginal:
         metric = to_matrix(cone, self.moments.expected) / np.sqrt(self.model.levels)
         return made_positive(metric) if cone.size else metric
 
-    def moved(self, point: Floats, distance: float) -> "Marginal | None":
+    def moved(self, point: Floats, distance: float) -> Marginal | None:
         if distance and self._too_far(point):
             return None
         tolerance = min(EXACT + 1e-4 * distance, 0.01 * self.model.lightness)
         return marginal(self.model, self.points, point, self.mode.expansion, tolerance)
 
-    def with_points(self, points: int) -> "Marginal | None":
+    def with_points(self, points: int) -> Marginal | None:
         return marginal(self.model, points, self.point, self.mode.expansion)
 
-    def with_solver(self, solver: Solver) -> "Marginal | None":
+    def with_solver(self, solver: Solver) -> Marginal | None:
         model = replace(self.model, solver=solver)
         return marginal(model, self.points, self.point, self.mode.expansion)
 

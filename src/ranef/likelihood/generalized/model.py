@@ -69,7 +69,7 @@ class Model:
             out[0] += self.offset
         return out
 
-    def of_factor(self, number: int, offset: Floats) -> "Model":
+    def of_factor(self, number: int, offset: Floats) -> Model:
         """The model with one grouping factor left."""
         group = self.layout.groups[number]
         layout = self.layout.of_factors([number])

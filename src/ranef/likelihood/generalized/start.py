@@ -90,7 +90,9 @@ def _first_lifetimes(model: Model, family: Lifetime, times: Times) -> tuple[Floa
     rest = logs - combine(free[mean.span], mean.columns)
     shape = 1 / max(rest.std(), rest.max() / 3, 1e-3) if others else 1.0
     later = rest.max() - 3 / shape
-    free[mean.span] += max(later, -family.latent.forward(share / 2) / shape) * mean.columns.sum(1)
+    free[mean.span] += max(
+        later, -float(family.latent.forward(np.array(share / 2))) / shape
+    ) * mean.columns.sum(1)
     for _, columns, span in others:
         free[span] = math.log(shape) * columns.sum(1)
     return free, float(model.rowwise.weights.mean() * share * shape**2)

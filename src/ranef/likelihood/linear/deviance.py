@@ -77,10 +77,10 @@ class Deviance:
         self.precision = max(rounding, least_error(solver))
         self.noise = 20 * rounding * rows + 3 * factor.logdet_error
 
-    def moved(self, point: Floats, distance: float) -> "Deviance | None":
+    def moved(self, point: Floats, distance: float) -> Deviance | None:
         return Deviance(self.problem, point)
 
-    def with_solver(self, solver: Solver) -> "Deviance":
+    def with_solver(self, solver: Solver) -> Deviance:
         return Deviance(self.problem._replace(solver=solver), self.point)
 
     def curvature(self) -> Floats:

@@ -139,7 +139,7 @@ class Uneven(Deviance):
             parts.append(-self.correlation.slopes(left, left))
         return np.concatenate(parts)
 
-    def moved(self, point: Floats, distance: float) -> "Uneven | None":
+    def moved(self, point: Floats, distance: float) -> Uneven | None:
         gamma, own = np.split(point[self.problem.cone.size :], [self.gamma.size])
         correlation = self.correlation and self.correlation.at(own)
         too_far = np.abs((gamma - self.gamma).dot(self.model.d)).max() >= LONGEST_MOVE
@@ -149,7 +149,7 @@ class Uneven(Deviance):
             else Uneven(self.model, point, correlation)
         )
 
-    def with_solver(self, solver: Solver) -> "Uneven":
+    def with_solver(self, solver: Solver) -> Uneven:
         model = self.model._replace(problem=self.model.problem._replace(solver=solver))
         return Uneven(model, self.point, self.correlation)
 

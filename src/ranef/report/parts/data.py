@@ -56,7 +56,7 @@ def data(context: Context) -> Iterator[Block]:
             "Groups",
             Grid(["grouping", "levels", "fewest rows", "median rows", "most rows"], rows, 1),
         )
-    sizes_line = " ".join(map(_group_line, sizes, sizes.values()))
+    sizes_line = " ".join(map(_group_line, sizes, sizes.values(), strict=True))
     causes = joined([f"{reason} in {count:,}" for reason, count in frame.dropped.items()])
     yield from paragraph(
         f"The model uses {counted(frame.length, 'row')} of the {frame.used.size:,} in the table: "
@@ -136,7 +136,7 @@ def _level_rows(design: Design, name: str, weights: Floats | None) -> Iterator[l
     shown = list(zip(factor.labels, counts.tolist(), strict=True))
     if counts.size > MOST_LEVELS:
         shown[MOST_LEVELS - 1 :] = [
-            (f"{counts.size - MOST_LEVELS + 1:,} more", counts[MOST_LEVELS - 1 :].sum())
+            (f"{counts.size - MOST_LEVELS + 1:,} more", float(counts[MOST_LEVELS - 1 :].sum()))
         ]
     for place, (label, count) in enumerate(shown):
         yield [name * (place == 0), label, f"{count:,.10g}", f"{count / counts.sum():.1%}"]

@@ -217,7 +217,7 @@ def _ends(context: Context, table: pd.DataFrame, factors: list[str]) -> list[str
     return [" ".join(context.interval(row, tested=False)) + _where(row, factors) for row in rows]
 
 
-def _where(row: "pd.Series[Any]", factors: list[str]) -> str:
+def _where(row: pd.Series[Any], factors: list[str]) -> str:
     places = [f"{name} is {spell(level)}" for name, level in zip(factors, row, strict=False)]
     return f" where {joined(places)}" * bool(places)
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection
 from contextlib import nullcontext, suppress
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import pandas as pd
 import pyarrow as pa
@@ -11,7 +11,7 @@ import pyarrow as pa
 from ranef.errors import DataError, listing, warn
 from ranef.table.dates import ISO, SAMPLE, look_like_dates, read_dates
 
-Cells: TypeAlias = "pd.Series[Any]"
+type Cells = pd.Series[Any]
 
 MISSING = ("NA", "N/A", "NaN", "nan", "#N/A")
 EXCEL_ERROR = "#(n/a|(null|div/0|value|num|ref)!|name[?])"
@@ -76,7 +76,7 @@ def typed(name: str, cells: Cells, style: Style, label: bool | None) -> Cells:
     return values
 
 
-def plain_numbers(cells: Cells, style: Style) -> "Cells | None":
+def plain_numbers(cells: Cells, style: Style) -> Cells | None:
     """As `typed` would read each of many columns, if no cell needs its column to be understood."""
     values = _masked(cells, style)
     if style.decimals == ",":
@@ -88,7 +88,7 @@ def plain_numbers(cells: Cells, style: Style) -> "Cells | None":
     return _without_codes(_cast(values), style)
 
 
-def _without_codes(numbers: "Cells | None", style: Style) -> "Cells | None":
+def _without_codes(numbers: Cells | None, style: Style) -> Cells | None:
     if numbers is None or not style.missing:
         return numbers
     codes = pd.to_numeric([own.replace(",", ".") for own in style.missing], errors="coerce")
@@ -119,7 +119,7 @@ def _are_ids(name: str, values: Cells, numbers: Cells) -> bool:
     return True
 
 
-def _numbers(name: str, values: Cells, style: Style) -> "Cells | None":
+def _numbers(name: str, values: Cells, style: Style) -> Cells | None:
     """None unless every cell is a number or missing."""
     decimals, head = style.decimals, values[:100].dropna()
     if not (head.str.contains("[0-9\uff10-\uff19]|[iI]nf") | head.str.fullmatch(NO_NUMBER)).all():
@@ -146,7 +146,7 @@ def _numbers(name: str, values: Cells, style: Style) -> "Cells | None":
     return _cast(digits.str.replace(",", "."))
 
 
-def _cast(values: Cells) -> "Cells | None":
+def _cast(values: Cells) -> Cells | None:
     """Whole numbers keep every digit, beside gaps too."""
     array = pa.array(values)
     with suppress(pa.ArrowInvalid):

@@ -24,7 +24,7 @@ SIGNS: dict[str, Callable[[Any, Any], Any]] = {
 }
 
 
-def retyped(name: str, values: "pd.Series[Any]", kind: str) -> "pd.Series[Any]":
+def retyped(name: str, values: pd.Series[Any], kind: str) -> pd.Series[Any]:
     """Text is categories already, in no chosen order."""
     if kind == "category":
         return values if values.dtype == "str" else values.astype("category")
@@ -42,7 +42,7 @@ def retyped(name: str, values: "pd.Series[Any]", kind: str) -> "pd.Series[Any]":
     return pd.Series(numbers, name=name)
 
 
-def meets(name: str, values: "pd.Series[Any]", sign: str, value: object) -> Mask:
+def meets(name: str, values: pd.Series[Any], sign: str, value: object) -> Mask:
     """A missing value meets only !=."""
     column = from_series(name, values)
     if sign not in ("==", "!="):

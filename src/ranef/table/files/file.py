@@ -74,7 +74,7 @@ class Contents(NamedTuple):
             raise DataError(f"The data has no column {name!r}.{nearest(name, names)}")
         return names.index(name)
 
-    def where(self, name: str, sign: str, value: object) -> "Contents":
+    def where(self, name: str, sign: str, value: object) -> Contents:
         try:
             values = self.column(self.place(name), None)
         except DataError:  # this may be the condition that leaves out a stray word

@@ -32,7 +32,7 @@ def labelled_frame(path: Path, encoding: str | None, as_codes: Collection[str]) 
     )
 
 
-def _with_labels(codes: "pd.Series[Any]", labels: dict[Any, str]) -> "pd.Series[Any]":
+def _with_labels(codes: pd.Series[Any], labels: dict[Any, str]) -> pd.Series[Any]:
     """Categories in the codes' order, if each code in use has a label of its own."""
     if pd.api.types.is_string_dtype(codes):
         codes = codes.mask(codes == "")

@@ -118,7 +118,7 @@ def _body(content: bytes, separator: str, width: int, above: int) -> pd.DataFram
     return pd.concat([cells, padded]).sort_index()
 
 
-def _runs_on(cells: "pd.Series[str]", delimiter: str) -> bool:
+def _runs_on(cells: pd.Series[str], delimiter: str) -> bool:
     return bool(cells[cells.str.startswith(delimiter)].str.contains("[\r\n]").any())
 
 
