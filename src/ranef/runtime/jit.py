@@ -10,8 +10,8 @@ from types import FunctionType
 from typing import Any, cast
 
 import numba
-from llvmlite import ir
-from numba.core import cgutils, event
+from llvmlite import binding, ir
+from numba.core import cgutils, codegen, compiler, event
 from numba.extending import intrinsic
 
 COMPILED_FOLDERS = ("algebra", "families", "likelihood", "posterior", "runtime")
@@ -24,7 +24,7 @@ def kernel[Function: Callable[..., Any]](function: Function, **options: object) 
     """Compile a function that Python calls."""
     # numba checks only the kernel's own file, but names the cache after the function.
     function.__qualname__ += f"_{_fingerprint():08x}"
-    return _dispatcher(function, cache=True, nogil=True, **options)
+    return _dispatcher(function, cache=True, nogil=True, pipeline_class=_Sealing, **options)
 
 
 def helper[Function: Callable[..., Any]](function: Function) -> Function:
@@ -74,7 +74,9 @@ def routine_address(function: Callable[..., None], *arguments: str) -> int:
     """
     function.__qualname__ += f"_{_fingerprint():08x}"
     signature = f"void({', '.join(arguments)})"
-    _ROUTINES.append(numba.cfunc(signature, cache=True, **_OPTIONS)(function))
+    _ROUTINES.append(
+        numba.cfunc(signature, cache=True, pipeline_class=_Sealing, **_OPTIONS)(function)
+    )
     return int(_ROUTINES[-1].address)
 
 
@@ -147,6 +149,30 @@ def _dispatcher[Function: Callable[..., Any]](function: Function, **options: obj
             tuple(map(numba.types.unliteral, kinds)), named
         )
     return cast("Function", compiled)
+
+
+class _Sealed(codegen.JITCodeLibrary):  # type: ignore[misc]
+    """Machine code that calls its own copies of its helpers.
+
+    Each caller optimises its copy anew, so copies round differently. Left weak, a call would go to
+    whichever was loaded first, and a seed's draws would depend on what had run before.
+    """
+
+    def _finalize_final_module(self) -> None:
+        weak = binding.Linkage.linkonce_odr
+        copies = [own for own in self._final_module.functions if own.linkage == weak]
+        for own in copies:
+            own.linkage = binding.Linkage.internal
+        super()._finalize_final_module()
+        for own in copies:  # as a kernel that calls this one expects
+            own.linkage = weak
+
+
+class _Sealing(compiler.Compiler):  # type: ignore[misc]
+    def __init__(self, typing: Any, target: Any, _: None, *others: Any) -> None:
+        library = _Sealed(target.codegen(), "ranef")
+        library.enable_object_caching()
+        super().__init__(typing, target, library, *others)
 
 
 @cache
