@@ -27,8 +27,7 @@ from ranef.inference.intervals import check_level
 from ranef.inference.refits.bootstrap import FEWEST_RESAMPLES, MAX_RESAMPLES
 from ranef.inference.refits.power import power_table
 from ranef.inference.wald import SATTERTHWAITE
-from ranef.likelihood.estimate import Fitted
-from ranef.likelihood.fitting import METHODS, choose_method, fit_model, restore_model
+from ranef.likelihood.fitting import choose_method, fit_model
 from ranef.posterior.draws import Sampled, Settings
 from ranef.posterior.model import build_model, specify
 from ranef.posterior.prior_draws import sample_prior
@@ -36,11 +35,11 @@ from ranef.posterior.priors import read_priors
 from ranef.posterior.sampling import sample_posterior
 from ranef.report.notes import cautions
 from ranef.results import each
-from ranef.results.archive import Stored, damaged, read_archive
 from ranef.results.fit import Fit
 from ranef.results.kaplan_meier import KaplanMeier
+from ranef.results.loading import load_model
 from ranef.results.posterior import Posterior
-from ranef.results.streamed import StreamedFit, saved_design
+from ranef.results.streamed import as_fit
 from ranef.runtime.files import Location, replacing
 from ranef.runtime.memory import reporting_memory
 from ranef.runtime.progress import Progress
@@ -99,7 +98,7 @@ def fit(
         fitted = fit_model(design, chosen, response, method, points, solver)
     for note in cautions(fitted):
         warn(note)
-    return _remembering(_as_fit(fitted), data, said)
+    return _remembering(as_fit(fitted), data, said)
 
 
 def fit_each(
@@ -413,32 +412,7 @@ def kaplan_meier(
 
 def load(path: Location) -> Fit | Posterior:
     """Open a model that `save` wrote."""
-    saved = read_archive(path)
-    family = find_family(saved.family, saved.link, saved.sides)
-    model = read_formula(saved.formula, saved.sides)
-    if set(model.columns(saved.weights)) != set(saved.frame.columns):
-        raise damaged(path)
-    design: Design | None = None
-    if saved.digest is None:
-        design = build_design(model, saved.frame, saved.weights)
-    elif family.linear and saved.method in METHODS:
-        design = saved_design(model, saved.frame, saved.weights, saved.digest)
-    if design is None:
-        raise damaged(path)
-    if isinstance(saved.result, Stored):
-        priors, draws = saved.result
-        specification = specify(design, family, family.response(design), read_priors(priors))
-        if draws.suits(specification) and priors.keys() == specification.priors.named.keys():
-            return Posterior(Sampled(specification, draws))
-    elif saved.method in METHODS and (
-        fitted := restore_model(design, family, saved.method, saved.result)
-    ):
-        return _as_fit(fitted)
-    raise damaged(path)
-
-
-def _as_fit(fitted: Fitted) -> Fit:
-    return StreamedFit(fitted) if isinstance(fitted.design, Streamed) else Fit(fitted)
+    return load_model(path)
 
 
 def _remembering[Made: (Fit, Posterior)](model: Made, data: Any, said: list[str]) -> Made:

@@ -54,7 +54,7 @@ class Gamma(Family):
         return special.gammainc(given.scale, y.clip(0) * given.scale / self._positive_mean(given))
 
     def draw(self, random: np.random.Generator, given: Given) -> Floats:
-        return random.gamma(given.scale, self._positive_mean(given) / given.scale)
+        return np.asarray(random.gamma(given.scale, self._positive_mean(given) / given.scale))
 
     def _positive_mean(self, given: Given) -> Floats:
         """A far group effect can leave the range of the identity or the inverse link."""

@@ -128,11 +128,12 @@ def read_formula(text: str, options: Mapping[str, str] | None = None) -> Formula
     expander = _Expander()
     expansion = expander.expand(right)
     fixed = expander.ordered(expansion)
-    if (response,) in fixed:
-        raise fixed[fixed.index((response,))][0].place.error(
-            f"{str(response)!r} is the response, so it cannot also be a predictor."
-        )
     bars = [term for bar in dict.fromkeys(expansion.bars) for term in _group_terms(bar)]
+    for term in chain(fixed, *(bar.terms for bar in bars)):
+        if term == (response,):
+            raise term[0].place.error(
+                f"{str(response)!r} is the response, so it cannot also be a predictor."
+            )
     if len(bars) > MAX_GROUP_TERMS:
         raise right.place.error(f"The formula has more than {MAX_GROUP_TERMS} group terms.")
     options = options or {}

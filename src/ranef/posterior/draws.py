@@ -147,7 +147,7 @@ class Sampled:
         for predictor, values in self.coefficients.items():
             for column, name in names.scale_names(design, family, predictor).items():
                 if self.specification.bases[predictor].kept[column]:
-                    found[name] = np.exp(values[column])
+                    found[name] = np.exp(values[column].clip(max=300))  # a vague prior's
         return found
 
     @cached_property

@@ -200,6 +200,7 @@ def _digest(keys: dict[str, Any], archive: zipfile.ZipFile) -> Digest:
     )
     sums = {str(name): (float(a), float(b)) for name, (a, b) in keys["sums"].items()}
     fixed, groups, residual = map(float, keys["shares"])
+    _expect(np.isfinite(list(sums.values())).all() and min(fixed, groups) >= 0 < residual)
     return Digest(
         Totals(tally, sums, float(keys["log_weights"])),
         [list(map(float, own)) for own in keys["constants"]],
@@ -263,7 +264,7 @@ def _column(description: dict[str, Any], content: bytes, rows: int) -> Column:
         return values
     levels = pd.Index(description["levels"])
     allowed = {"logical": ("boolean",), "number": ("integer", "floating")}.get(kind, ("string",))
-    _expect(kind == "category" or levels.inferred_type in allowed)
+    _expect((kind == "category" or levels.inferred_type in allowed) and not levels.hasnans)
     factor = Factor(values, levels, kind)
     _expect(
         len(set(factor.labels)) == len(levels) and 0 <= values.min() <= values.max() < len(levels)

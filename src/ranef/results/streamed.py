@@ -10,6 +10,7 @@ import pandas as pd
 
 from ranef.design.frame import Frame
 from ranef.design.streamed import RowsNotHeld, Streamed, restore_design
+from ranef.design.survey import Totals
 from ranef.formula.terms import Formula
 from ranef.inference.propagation import COLUMNS
 from ranef.inference.rows import Groups
@@ -92,15 +93,18 @@ for _name, _method in getmembers(Fit, isfunction):
         setattr(StreamedFit, _name, _reading_rows_if_needed(_method))
 
 
+def as_fit(fitted: Fitted) -> Fit:
+    return StreamedFit(fitted) if isinstance(fitted.design, Streamed) else Fit(fitted)
+
+
 def saved_design(
     formula: Formula, frame: Frame, weights: str | None, digest: Digest
 ) -> Streamed | None:
     """None if the digest cannot be this model's."""
     totals, constants, shares, sums, fixed, group_basis = digest
-    try:
-        design = restore_design(formula, frame, weights, totals, constants)
-    except ValueError, TypeError:
+    if totals.sums.keys() != Totals.of(frame, None).sums.keys():
         return None
+    design = restore_design(formula, frame, weights, totals, constants)
     layout, width, rank = group_layout(design), design.fixed.width + 1, int(fixed.kept.sum())
     shapes = [np.shape(own) for own in (*sums, *fixed, group_basis)]
     expected = [
