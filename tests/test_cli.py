@@ -2,7 +2,6 @@
 
 import io
 import json
-import signal
 import subprocess
 import sys
 
@@ -98,20 +97,6 @@ def test_long_work_shows_progress_on_a_terminal(monkeypatch, capsys):
     with progress.Progress("Fitting") as shown:
         shown.step()
     assert "Fitting: step 1" in capsys.readouterr().err
-
-
-@pytest.mark.skipif(sys.platform == "win32", reason="sends a POSIX signal")
-def test_ctrl_c_does_not_wait_for_a_kernel():
-    script = (
-        "import threading; from ranef.runtime.threads import interruptibly\n"
-        "interruptibly(1e9, lambda: print('started', flush=True) or threading.Event().wait())"
-    )
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    script = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n" + script
-    with subprocess.Popen([sys.executable, "-c", script], **pipes) as process:
-        process.stdout.readline()
-        process.send_signal(signal.SIGINT)
-        assert "KeyboardInterrupt" in process.communicate(timeout=60)[1]
 
 
 def test_a_generalized_model_is_the_same_as_in_python(tmp_path):

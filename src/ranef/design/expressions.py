@@ -44,6 +44,8 @@ BASES: dict[str, Callable[..., bases.Transform]] = {
     "poly": bases.poly,
     "scale": bases.scale,
 }
+LARGEST = 1e100
+"""So that sums of squares and cubes stay finite."""
 FACTOR_MAKERS = ("C", "as.factor", "factor", "strata")
 FUNCTIONS = sorted(["I", "offset", *ELEMENTWISE, *BASES, *FACTOR_MAKERS], key=str.casefold)
 
@@ -106,11 +108,18 @@ class Evaluator:
         values = self._numeric(node, value)
         if not values.ndim:
             raise node.place.error("This is a constant. It must use a column.")
-        if not np.isfinite(values).all():
-            self._refuse_infinite(node, np.sum(~np.isfinite(np.atleast_2d(values)), axis=0) > 0)
-        return np.atleast_2d(values)
+        values = np.atleast_2d(values)
+        if not -LARGEST < values.min(initial=0) <= values.max(initial=0) < LARGEST:
+            self._refuse_extreme(node, values)
+        return values
 
-    def _refuse_infinite(self, node: Node, rows: Mask) -> None:
+    def _refuse_extreme(self, node: Node, values: Floats) -> None:
+        if not (rows := ~np.isfinite(values).all(0)).any():
+            place = self.frame.place((np.abs(values) >= LARGEST).any(0))
+            raise DataError(
+                f"{str(node)!r} is beyond {LARGEST:g} in {place}. If that is a code for a missing "
+                "value, empty those cells; if not, use larger units."
+            )
         place = self.frame.place(rows)
         if isinstance(node, Name):
             raise DataError(f"{node.name!r} is infinite in {place}. Correct or remove those rows.")

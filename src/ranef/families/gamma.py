@@ -51,10 +51,11 @@ class Gamma(Family):
         return self.mean(given) ** 2 / given.scale
 
     def cdf(self, y: Floats, given: Given) -> Floats:
-        return special.gammainc(given.scale, y.clip(0) * given.scale / self._positive_mean(given))
+        reach = y.clip(0) * given.scale / self._positive_mean(given)
+        return np.asarray(special.gammainc(given.scale, reach))
 
     def draw(self, random: np.random.Generator, given: Given) -> Floats:
-        return np.asarray(random.gamma(given.scale, self._positive_mean(given) / given.scale))
+        return random.gamma(given.scale, self._positive_mean(given) / given.scale)
 
     def _positive_mean(self, given: Given) -> Floats:
         """A far group effect can leave the range of the identity or the inverse link."""

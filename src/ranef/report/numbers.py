@@ -8,7 +8,7 @@ DIGITS = 4
 
 def to_precision(values: Sequence[float], unit: float, digits: int = 3) -> list[str]:
     """Values to the decimal place that shows those digits of `unit`, such as their error."""
-    place = math.floor(math.log10(unit)) if unit > 0 else 0
+    place = math.floor(math.log10(unit)) if 0 < unit < math.inf else 0
     if -5 <= place <= 8:
         return [f"{value:z.{max(digits - 1 - place, 0)}f}" for value in values]
     return [f"{value:.{DIGITS - 1}e}" for value in values]

@@ -1,20 +1,18 @@
-"""Compile kernels on first use, cache them on disk, and say so when it takes time."""
+"""The kinds of compiled function, and calls to them by address."""
 
-import gc
-import sys
-import zlib
 from collections.abc import Callable
-from functools import cache
-from pathlib import Path
 from types import FunctionType
 from typing import Any, cast
 
 import numba
-from llvmlite import binding, ir
-from numba.core import cgutils, codegen, compiler, event
+from llvmlite import ir
+from numba.core import cgutils
+from numba.core.ccallback import CFunc
+from numba.core.sigutils import normalize_signature
 from numba.extending import intrinsic
 
-COMPILED_FOLDERS = ("algebra", "families", "likelihood", "posterior", "runtime")
+from ranef.runtime.compiler import Sealing, disk_cache
+
 _OPTIONS: dict[str, object] = {"error_model": "numpy", "fastmath": {"contract"}}
 _LEAN: dict[str, object] = {"fastmath": {"contract", "reassoc"}, "_nrt": False}
 _ROUTINES: list[Any] = []  # an address is good while its routine lives
@@ -22,9 +20,10 @@ _ROUTINES: list[Any] = []  # an address is good while its routine lives
 
 def kernel[Function: Callable[..., Any]](function: Function, **options: object) -> Function:
     """Compile a function that Python calls."""
-    # numba checks only the kernel's own file, but names the cache after the function.
-    function.__qualname__ += f"_{_fingerprint():08x}"
-    return _dispatcher(function, cache=True, nogil=True, pipeline_class=_Sealing, **options)
+    cache = disk_cache(function)
+    compiled: Any = _dispatcher(function, nogil=True, pipeline_class=Sealing, **options)
+    compiled._cache = cache
+    return cast("Function", compiled)
 
 
 def helper[Function: Callable[..., Any]](function: Function) -> Function:
@@ -72,12 +71,12 @@ def routine_address(function: Callable[..., None], *arguments: str) -> int:
 
     A kernel that takes such an address compiles once, whichever function it is given.
     """
-    function.__qualname__ += f"_{_fingerprint():08x}"
-    signature = f"void({', '.join(arguments)})"
-    _ROUTINES.append(
-        numba.cfunc(signature, cache=True, pipeline_class=_Sealing, **_OPTIONS)(function)
-    )
-    return int(_ROUTINES[-1].address)
+    cache, signature = disk_cache(function), normalize_signature(f"void({', '.join(arguments)})")
+    routine: Any = CFunc(function, signature, {}, _OPTIONS, Sealing)
+    routine._cache = cache
+    routine.compile()
+    _ROUTINES.append(routine)
+    return int(routine.address)
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -149,64 +148,3 @@ def _dispatcher[Function: Callable[..., Any]](function: Function, **options: obj
             tuple(map(numba.types.unliteral, kinds)), named
         )
     return cast("Function", compiled)
-
-
-class _Sealed(codegen.JITCodeLibrary):  # type: ignore[misc]
-    """Machine code that calls its own copies of its helpers.
-
-    Each caller optimises its copy anew, so copies round differently. Left weak, a call would go to
-    whichever was loaded first, and a seed's draws would depend on what had run before.
-    """
-
-    def _finalize_final_module(self) -> None:
-        weak = binding.Linkage.linkonce_odr
-        copies = [own for own in self._final_module.functions if own.linkage == weak]
-        for own in copies:
-            own.linkage = binding.Linkage.internal
-        super()._finalize_final_module()
-        for own in copies:  # as a kernel that calls this one expects
-            own.linkage = weak
-
-
-class _Sealing(compiler.Compiler):  # type: ignore[misc]
-    def __init__(self, typing: Any, target: Any, _: None, *others: Any) -> None:
-        library = _Sealed(target.codegen(), "ranef")
-        library.enable_object_caching()
-        super().__init__(typing, target, library, *others)
-
-
-@cache
-def _fingerprint() -> int:
-    """Changes with any source that a kernel could include, so that stale code never runs."""
-    package = Path(__file__).parents[1]
-    paths = sorted(path for name in COMPILED_FOLDERS for path in (package / name).rglob("*.py"))
-    return zlib.crc32(b"".join(path.read_bytes() for path in paths))
-
-
-class _Compiling(event.Listener):  # type: ignore[misc]
-    """numba sends these events only on a cache miss, one thread at a time.
-
-    Explains the pause, once per process, and rests the garbage collector, which would add a tenth.
-    """
-
-    announced = paused = False
-    depth = 0
-
-    def on_start(self, happening: Any) -> None:
-        module = happening.data["dispatcher"].py_func.__module__ or ""
-        if not self.depth and module.startswith("ranef."):
-            self.paused = gc.isenabled()
-            gc.disable()
-            if not self.announced:
-                self.announced = True
-                print("ranef: compiling for this machine (a few seconds, once)...", file=sys.stderr)
-        self.depth += 1
-
-    def on_end(self, happening: Any) -> None:
-        self.depth -= 1
-        if not self.depth and self.paused:
-            self.paused = False
-            gc.enable()
-
-
-event.register("numba:compile", _Compiling())

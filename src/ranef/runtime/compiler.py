@@ -1,0 +1,94 @@
+"""Adapt numba's compiler: where machine code is kept, what it calls, and what users are told."""
+
+import gc
+import sys
+import zlib
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from llvmlite import binding
+from numba.core import caching, codegen, compiler, event
+
+COMPILED_FOLDERS = ("algebra", "families", "likelihood", "posterior", "runtime")
+
+
+def disk_cache(function: Callable[..., Any]) -> Any:
+    """Beside the source, or else in the user's own cache. With neither, each process compiles."""
+    # numba checks only the function's own file, but names the cache after the function.
+    function.__qualname__ += f"_{_fingerprint():08x}"
+    try:
+        return _Cache(function)
+    except RuntimeError:
+        _Compiling.frequency = "in each run, until NUMBA_CACHE_DIR names a writable folder"
+        return caching.NullCache()
+
+
+class _Cache(caching.FunctionCache):  # type: ignore[misc]
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(OSError):  # a full disk costs the next run time, and this one nothing
+            super().save_overload(signature, compiled)
+
+
+class _Sealed(codegen.JITCodeLibrary):  # type: ignore[misc]
+    """Machine code that calls its own copies of its helpers.
+
+    Each caller optimises its copy anew, so copies round differently. Left weak, a call would go to
+    whichever was loaded first, and a seed's draws would depend on what had run before.
+    """
+
+    def _finalize_final_module(self) -> None:
+        weak = binding.Linkage.linkonce_odr
+        copies = [own for own in self._final_module.functions if own.linkage == weak]
+        for own in copies:
+            own.linkage = binding.Linkage.internal
+        super()._finalize_final_module()
+        for own in copies:  # as a kernel that calls this one expects
+            own.linkage = weak
+
+
+class Sealing(compiler.Compiler):  # type: ignore[misc]
+    def __init__(self, typing: Any, target: Any, _: None, *others: Any) -> None:
+        library = _Sealed(target.codegen(), "ranef")
+        library.enable_object_caching()
+        super().__init__(typing, target, library, *others)
+
+
+@cache
+def _fingerprint() -> int:
+    """Changes with any source that a kernel could include, so that stale code never runs."""
+    package = Path(__file__).parents[1]
+    paths = sorted(path for name in COMPILED_FOLDERS for path in (package / name).rglob("*.py"))
+    return zlib.crc32(b"".join(path.read_bytes() for path in paths))
+
+
+class _Compiling(event.Listener):  # type: ignore[misc]
+    """numba sends these events only on a cache miss, one thread at a time.
+
+    Explains the pause, once per process, and rests the garbage collector, which would add a tenth.
+    """
+
+    announced = paused = False
+    depth, frequency = 0, "once"
+
+    def on_start(self, happening: Any) -> None:
+        module = happening.data["dispatcher"].py_func.__module__ or ""
+        if not self.depth and module.startswith("ranef."):
+            self.paused = gc.isenabled()
+            gc.disable()
+            if not self.announced:
+                self.announced = True
+                wait = f"a few seconds, {self.frequency}"
+                print(f"ranef: compiling for this machine ({wait})...", file=sys.stderr)
+        self.depth += 1
+
+    def on_end(self, happening: Any) -> None:
+        self.depth -= 1
+        if not self.depth and self.paused:
+            self.paused = False
+            gc.enable()
+
+
+event.register("numba:compile", _Compiling())
