@@ -176,7 +176,7 @@ def test_a_treatment_of_six_groups_has_four_degrees_of_freedom(case):
         assert found["df"] == approx(4, abs=1)
     else:  # t on 4 df has limits 1.42 times as wide as z, which the priors temper
         twin = {"student": "gaussian"}.get(case[0], case[0]), "fit"
-        error = row(make(twin, "arm + (1 | g)", data), "arm")["std_error"].item()
+        error = make(twin, "arm + (1 | g)", data).vcov().at["arm", "arm"] ** 0.5
         assert found["conf_high"] - found["conf_low"] > 1.1 * 2 * 1.96 * error
 
 

@@ -21,7 +21,10 @@ cox <- function(case) {
     list(band = cbind(at$surv, at$lower, at$upper), median = unname(unlist(quantile(curve, 0.5))),
          restricted = unname(summary(curve, rmean = max(case$times))$table["rmean"]))
   })
-  baseline <- basehaz(model, centered = FALSE)
+  # coxph's own centre ignores the weights of (start, stop] data, and only of those.
+  weights <- if (is.null(model$weights)) rep(1, model$n) else model$weights
+  centre <- apply(model.matrix(model), 2, weighted.mean, weights) * (model$means != 0)
+  baseline <- basehaz(model, centered = FALSE)$hazard * exp(sum(centre * coef(model)))
   c(case, list(
     loglik = as.numeric(logLik(model)), bic = BIC(model), estimate = I(unname(coef(model))),
     std_error = I(unname(sqrt(diag(vcov(model))))), concordance = model$concordance[["concordance"]],
@@ -30,7 +33,7 @@ cox <- function(case) {
     schoenfeld_squares = I(unname(colSums(as.matrix(residuals(model, "schoenfeld"))^2))),
     proportional = sapply(c("km", "rank", "identity", "log"), simplify = FALSE,
                           function(g) unname(cox.zph(model, g)$table[, "chisq"])),
-    last_baseline = max(baseline$hazard), curves = curves))
+    last_baseline = max(baseline), curves = curves))
 }
 
 frailty <- function(case) {

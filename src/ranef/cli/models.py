@@ -62,7 +62,9 @@ def fit(
     levels: Levels = None,
     read: Reading = None,
     stack: Stack = None,
-    df: Annotated[str, Option(help="satterthwaite or kenward-roger.")] = "satterthwaite",
+    df: Annotated[
+        str, Option(help="satterthwaite, kenward-roger or asymptotic.")
+    ] = "satterthwaite",
     interval: Annotated[str, Option(help="wald, profile or bootstrap.")] = "wald",
     resamples: Resamples = 1000,
     seed: Seed = 0,

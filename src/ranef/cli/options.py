@@ -58,7 +58,7 @@ At = Annotated[
 ]
 Level = Annotated[float, Option(help="The intervals' coverage.")]
 Saved = Annotated[Path, Argument(help="A file that --save wrote.")]
-Df = Annotated[str | None, Option(help="For a linear fit: satterthwaite or kenward-roger.")]
+Df = Annotated[str | None, Option(help="For a fit: satterthwaite, kenward-roger or asymptotic.")]
 Interval = Annotated[str | None, Option(help="For a posterior: equal-tailed or hdi.")]
 Resamples = Annotated[int, Option(help="How many responses the bootstrap simulates.")]
 Seed = Annotated[int, Option(help="Fixes the simulations.")]

@@ -73,6 +73,11 @@ class Response(NamedTuple):
         return self._replace(values=self.values[rows], weights=weights, sizes=sizes, times=times)
 
     @property
+    def cases(self) -> float:
+        """The rows that these stand for."""
+        return self.values.size if self.weights is None else float(self.weights.sum())
+
+    @property
     def lifetimes(self) -> Times:
         """`times`, for a survival family."""
         assert self.times is not None

@@ -1,4 +1,4 @@
-"""Tests of whole terms: F in linear models, and Wald's chi-square in others."""
+"""Tests of whole terms: F, or Wald's chi-square."""
 
 import numpy as np
 import pandas as pd
@@ -7,7 +7,7 @@ from ranef.algebra.basis import triangular_factor
 from ranef.design.columns import CodedTerm
 from ranef.inference.hypotheses import type_three, type_two
 from ranef.inference.wald import SATTERTHWAITE, Wald
-from ranef.likelihood.estimate import Estimate, Fitted
+from ranef.likelihood.estimate import Fitted
 from ranef.runtime.arrays import Floats
 
 COLUMNS = ["term", "num_df", "den_df", "statistic", "p_value"]
@@ -25,16 +25,19 @@ def term_test(
 ) -> tuple[int, float, float, float]:
     fixed, basis = fitted.design.fixed, fitted.estimate.fixed_basis
     if kind == 2:
-        return wald.test(type_two(term, fixed, basis, _square_root(fitted.estimate)))
+        return wald.test(type_two(term, fixed, basis, _square_root(fitted)))
     return wald.test(type_three(term, fixed, basis))
 
 
-def _square_root(estimate: Estimate) -> Floats:
+def _square_root(fitted: Fitted) -> Floats:
     """A root of beta's covariance with a column for each kept coefficient.
 
-    An ordinal model's intercept is fixed. Any variance for it gives the same tests.
+    An ordinal or Cox model's intercept is not free. Any variance for it gives the same tests.
     """
-    root = estimate.beta_root
+    estimate = fitted.estimate
+    root = estimate.beta_root.copy()
+    if fitted.family.free_baseline:
+        root[0] = 0.0
     if estimate.df is not None:
         return root
     kept = estimate.fixed_basis.kept

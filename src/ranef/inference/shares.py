@@ -1,12 +1,13 @@
 """The ICC and R2 of Nakagawa, Johnson and Schielzeth (2017): shares of variance on eta's scale."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from ranef.design.design import Design
 from ranef.errors import RanefError
-from ranef.families.family import Observed
+from ranef.families.family import Observed, Response
 from ranef.inference.mixtures import averaged
 from ranef.inference.predictor import fitted_given, group_variance
 from ranef.likelihood.estimate import Fitted
@@ -26,25 +27,34 @@ def needs_overall_mean(model: Observed) -> bool:
     return not (constant or family.link.name in ("identity", "inverse"))
 
 
+def freedom(response: Response) -> float:
+    """What divides a sum of squares about the mean, even if case weights are tiny."""
+    return response.cases * (1 - 1 / max(response.cases, response.values.size, 2))
+
+
 def variance_shares(fitted: Fitted) -> Shares:
     """The residual's is taken at the overall mean. An offset counts for nothing."""
-    design, family, _, estimate = fitted
+    design, family, response, estimate = fitted
+    mean = partial(np.average, weights=response.weights)
     given, between = fitted_given(fitted, own=False), group_variance(design, estimate, design.rows)
     fixed = given.eta if design.rows.offset is None else given.eta - design.rows.offset
-    middle = np.array(given.eta.mean())
+    middle = np.array(mean(given.eta))
     if needs_overall_mean(fitted):
         means = averaged(lambda at: family.link.inverse(at.eta), given, between)
-        middle = family.link.forward(np.array(means.mean()))
+        middle = family.link.forward(np.array(mean(means)))
     with np.errstate(divide="ignore", over="ignore"):  # a certain extra zero tells nothing
         residual = family.latent_variance(given._replace(eta=np.full_like(given.eta, middle)))
-    spread = np.nan if estimate.coefficients["mean"].infinite.any() else float(fixed.var(ddof=1))
-    return Shares(spread, float(between.mean()), float(residual.mean()))
+    spread = mean((fixed - mean(fixed)) ** 2) * response.cases / freedom(response)
+    spread = np.nan if estimate.coefficients["mean"].infinite.any() else float(spread)
+    return Shares(spread, float(mean(between)), float(mean(residual)))
 
 
-def level_variances(design: Design, covariance: Floats) -> Floats:
+def level_variances(model: Observed, covariance: Floats) -> Floats:
     """The mean of z'Gz over the rows, for each grouping, on the last axis. G may be a stack."""
+    design, weights = model.design, model.response.weights
     z = design.group_matrix(design.rows, slice(0, design.rows.length))
-    parts = (covariance * (z @ z.T / design.rows.length)).sum(-1)
+    moments = (z if weights is None else z * weights) @ z.T / model.response.cases
+    parts = (covariance * moments).sum(-1)
     return (
         np.add.reduceat(parts, [span.start for span in design.group_spans], -1) if z.size else parts
     )

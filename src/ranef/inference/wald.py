@@ -9,10 +9,11 @@ from scipy import special
 from ranef.algebra.basis import triangular_factor
 from ranef.algebra.dense import invert_lower
 from ranef.errors import RanefError, require_choice
+from ranef.inference.few_groups import FewGroups, find_strata
 from ranef.likelihood.estimate import Fitted
 from ranef.runtime.arrays import Floats
 
-SATTERTHWAITE, KENWARD_ROGER = "satterthwaite", "kenward-roger"
+SATTERTHWAITE, KENWARD_ROGER, ASYMPTOTIC = "satterthwaite", "kenward-roger", "asymptotic"
 
 
 class Errors(NamedTuple):
@@ -23,8 +24,13 @@ class Errors(NamedTuple):
 
 class Wald:
     def __init__(self, fitted: Fitted, df: str = SATTERTHWAITE) -> None:
-        require_choice("df", df, [SATTERTHWAITE, KENWARD_ROGER])
+        require_choice("df", df, [SATTERTHWAITE, KENWARD_ROGER, ASYMPTOTIC])
         self._estimate, self._adjustment = fitted.estimate, None
+        self._degrees = None if df == ASYMPTOTIC else fitted.estimate.df
+        strata = [] if df == ASYMPTOTIC else find_strata(fitted)
+        self.few = FewGroups(strata, fitted.estimate.beta_root) if strata else None
+        self.has_df = bool(self._degrees or self.few)
+        """Whether the tests are t and F tests."""
         if df == KENWARD_ROGER:
             _check_suits_kenward_roger(fitted)
             assert fitted.estimate.df is not None
@@ -32,7 +38,10 @@ class Wald:
 
     def errors(self, whitened: Floats, of_mean: bool = True) -> Errors:
         """For combinations of xi, in columns. Only the mean's coefficients have t tests."""
-        variance, degrees = np.square(whitened).sum(0), self._estimate.df
+        if self.few and of_mean:
+            whitened = self.few.widened(whitened)
+            return Errors(np.linalg.norm(whitened, axis=0), self.few.df(whitened))
+        variance, degrees = np.square(whitened).sum(0), self._degrees
         if degrees is None or not of_mean:
             return Errors(np.sqrt(variance), np.full(variance.size, np.inf))
         if self._adjustment is None:
@@ -56,22 +65,18 @@ class Wald:
         distances, hypothesis = whiten @ (hypothesis @ estimate.beta - values), whiten @ hypothesis
         if np.any(np.abs(hypothesis @ estimate.coefficients["mean"].runaway) > 1e-6):
             return count, math.nan, math.nan, math.nan
-        axes, errors, directions = np.linalg.svd(
-            hypothesis @ estimate.beta_root, full_matrices=False
-        )
+        root = hypothesis @ estimate.beta_root
+        root = self.few.widened(root.T).T if self.few else root
+        axes, errors, directions = np.linalg.svd(root, full_matrices=False)
         scores = axes.T @ distances / errors
-        if estimate.df is None:
-            return (
-                count,
-                math.inf,
-                float(scores @ scores),
-                float(special.chdtrc(count, scores @ scores)),
-            )
-        if self._adjustment is None:
-            statistic = float(scores @ scores) / count
-            den_df = _pooled_df(self.errors(directions.T).df)
-        else:
+        squares = float(scores @ scores)
+        if self._adjustment is not None:
             statistic, den_df = self._adjustment.f_test(directions, scores)
+        else:
+            df = self.few.df(directions.T) if self.few else self.errors(directions.T).df
+            statistic, den_df = squares / count if self.has_df else squares, _pooled_df(df)
+        if den_df == math.inf:
+            return count, den_df, statistic, float(special.chdtrc(count, squares))
         return count, den_df, statistic, float(special.fdtrc(count, den_df, statistic))
 
 
@@ -99,9 +104,9 @@ def _check_suits_kenward_roger(fitted: Fitted) -> None:
 
 def _pooled_df(df: Floats) -> float:
     """The df of an F whose mean is that of the squared t statistics."""
-    if np.ptp(df) < 1e-4 * df.min():
+    if df.max() <= (1 + 1e-4) * df.min():
         return float(df.mean())
     if df.min() <= 2:
         return 2.0
-    mean = float(np.sum(df / (df - 2)))
+    mean = float(np.sum(1 / (1 - 2 / df)))
     return 2 * mean / (mean - df.size)

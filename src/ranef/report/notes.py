@@ -9,6 +9,7 @@ from ranef.algebra.basis import Basis
 from ranef.errors import counted, listing
 from ranef.families.family import Observed
 from ranef.inference.coefficients import shown
+from ranef.inference.few_groups import find_strata
 from ranef.inference.predictor import fitted_given
 from ranef.inference.residuals import overdispersion
 from ranef.inference.variances import Block, blocks, sds
@@ -17,11 +18,9 @@ from ranef.likelihood.generalized.runaway import swamped
 from ranef.likelihood.probing import LARGEST_ERROR
 from ranef.report.description import error_bound
 from ranef.report.numbers import significant
-from ranef.table.factor import examples
 
 FLAGGED_SHIFT, SERIOUS_SHIFT = 0.25, 1.0
 """Standard errors by which the Laplace approximation is off."""
-FEW_GROUPS = 20
 BAYES = "full Bayes (ranef.sample)"
 
 
@@ -84,8 +83,7 @@ def _remarks(fitted: Fitted) -> Iterator[str]:
     _, family, _, estimate = fitted
     if estimate.optimum.quadrature == 1 and FLAGGED_SHIFT < estimate.optimum.shift <= SERIOUS_SHIFT:
         yield _rough(estimate)
-    if not family.linear:
-        yield from _few_groups(fitted)
+    yield from _few_groups(fitted)
     if (found := overdispersion(fitted)) and found.ratio > 1.1 and found.z > 3:
         remedy = "Use the negbinomial family, or add" if family.counts else "Add"
         yield (
@@ -106,10 +104,10 @@ def _why(fitted: Fitted) -> str:
         return "Use a simpler residual structure, such as cs or ar1, or fewer group terms."
     if estimate.optimum.quadrature > 1:
         return f"Quadrature does not settle, because groups differ so widely; {BAYES} needs none."
-    if "zero_inflation" in design.sides and len(design.groupings) > 1:
+    if "zero_inflation" in design.sides and design.groupings:
         return (
             "The Laplace approximation fails where a small group of zeros could be either extra "
-            "zeros or low counts. Keep one grouping factor, so that quadrature can take over, or "
+            "zeros or low counts. Keep one grouping factor and let quadrature take over, or "
             "use the negbinomial family without zero_inflation."
         )
     slopes = design.group_width > len(design.groupings)
@@ -126,22 +124,12 @@ def _rough(estimate: Estimate) -> str:
 
 
 def _few_groups(fitted: Fitted) -> Iterator[str]:
-    """A z test takes the variance between groups as known."""
-    design, _, _, estimate = fitted
-    for grouping, codes in zip(design.groupings, design.rows.codes, strict=True):
-        if (count := len(grouping.levels)) >= FEW_GROUPS or not estimate.root.any():
-            continue
-        some, constant = examples(codes), {}
-        for node, values in design.rows.variables.items():
-            constant[node] = np.array_equal(values, values[..., some[codes]])
-        terms = [
-            t.name for t in design.fixed.terms if t.parts and all(map(constant.get, t.variables))
-        ]
-        if terms:
+    for grouping, terms, df, _ in find_strata(fitted):
+        if names := [term.name for term in terms if term.parts]:
             yield (
-                f"{listing(terms)} can differ only between the {count} levels of "
-                f"{grouping.name!r}. With so few, z tests give p-values that are too small and "
-                "intervals that are too narrow. Bootstrap intervals and p-values allow for that."
+                f"What is known of {listing(names)} rests on only {len(grouping.levels)} levels of "
+                f"{grouping.name!r}. To allow for that, standard errors are widened and tests have "
+                f"about {df} df. Set df to 'asymptotic' for the z tests that lme4 gives."
             )
 
 

@@ -13,6 +13,7 @@ from ranef.inference.compare import criteria
 from ranef.inference.residuals import overdispersion
 from ranef.inference.survival.diagnostics import concordance, overall_tests
 from ranef.inference.variances import correlations
+from ranef.inference.wald import Wald
 from ranef.likelihood.estimate import Fitted
 from ranef.report.description import baselines, model_lines, title
 from ranef.report.document import Document, Grid, Section
@@ -29,22 +30,21 @@ def summarise(
     spreads: pd.DataFrame,
     interval: str,
 ) -> Document:
-    design, family, _, _ = fitted
+    design = fitted.design
+    has_df = Wald(fitted, df).has_df
     scores = "log-likelihood {:.2f}, AIC {:.2f}, BIC {:.2f}".format(*criteria(fitted))
     sections = [Section(title(fitted), lines=[*model_lines(fitted), scores])]
     if len(coefficients):
-        ways = [f"{df.title()} df"] * bool(family.linear and (design.groupings or design.series))
+        ways = [f"{df.title()} df"] * bool(has_df and (design.groupings or design.series))
         ways += {"profile": ["profile limits"], "bootstrap": ["bootstrap limits and p"]}.get(
             interval, []
         )
         heading = "Fixed effects" + f" ({', '.join(ways)})" * bool(ways)
         sections.append(
-            coefficient_section(
-                fitted, heading, coefficient_grid(coefficients, family.linear), scale
-            )
+            coefficient_section(fitted, heading, coefficient_grid(coefficients, has_df), scale)
         )
     if anova is not None:
-        sections.append(anova_section(anova_table(fitted, anova, df), anova, family.linear))
+        sections.append(anova_section(anova_table(fitted, anova, df), anova, has_df))
     grid, lines = variance_grid(fitted, spreads), list(spread_lines(fitted))
     if grid or lines:
         sections.append(Section("Variances", grid, lines))
@@ -63,34 +63,32 @@ def coefficient_section(model: Observed, heading: str, grid: Grid, scale: Scale)
     return Section(heading + f", as {name}" * bool(name), grid, lines)
 
 
-def coefficient_grid(table: pd.DataFrame, linear: bool) -> Grid:
+def coefficient_grid(table: pd.DataFrame, has_df: bool) -> Grid:
     rows = []
     for term, estimate, error, statistic, df, p, low, high in table.itertuples(index=False):
         if math.isnan(error):
-            rows.append([term, significant(estimate), *"-" * (5 + linear)])
+            rows.append([term, significant(estimate), *"-" * (5 + has_df)])
             continue
-        tests = f"{statistic:z.2f}", *[f"{df:.1f}"] * linear, p_value(p)
+        tests = f"{statistic:z.2f}", *[f"{df:.1f}"] * has_df, p_value(p)
         rows.append([term, *to_precision([estimate, error, low, high], error), *tests])
-    tests = ("t", "df", "p") if linear else ("z", "p")
+    tests = ("t", "df", "p") if has_df else ("z", "p")
     return Grid(["term", "estimate", "std. error", "2.5%", "97.5%", *tests], rows, labels=1)
 
 
-def anova_section(table: pd.DataFrame, kind: int, linear: bool) -> Section:
+def anova_section(table: pd.DataFrame, kind: int, has_df: bool) -> Section:
     header = (
-        ["term", "num. df", "den. df", "F", "p"] if linear else ["term", "df", "chi-square", "p"]
+        ["term", "num. df", "den. df", "F", "p"] if has_df else ["term", "df", "chi-square", "p"]
     )
     rows = [
-        [term, *"-" * (3 + linear)]
+        [term, *"-" * (3 + has_df)]
         if math.isnan(p)
-        else [term, str(count), *[f"{df:.1f}"] * linear, significant(statistic), p_value(p)]
+        else [term, str(count), *[f"{df:.1f}"] * has_df, significant(statistic), p_value(p)]
         for term, count, df, statistic, p in table.itertuples(index=False)
     ]
-    causes = (
-        "empty cells or duplicate columns" if linear else "empty cells, duplicates or separation"
-    )
-    gaps = [f"-: {causes} leave no such test."] * bool(table["p_value"].isna().any())
+    gap = "-: empty cells, duplicate columns or separation leave no such test."
+    gaps = [gap] * bool(table["p_value"].isna().any())
     return Section(
-        f"{'F' if linear else 'Wald'} tests, type {'I' * kind}", Grid(header, rows, 1), gaps
+        f"{'F' if has_df else 'Wald'} tests, type {'I' * kind}", Grid(header, rows, 1), gaps
     )
 
 

@@ -113,8 +113,9 @@ class Fit(SurvivalAnswers):
     ) -> pd.DataFrame:
         """The coefficients, with tests and intervals. Aliased columns have no row.
 
-        The tests are t tests in a linear model, with df "satterthwaite" or "kenward-roger", and z
-        tests, with infinite df, in others. interval="profile" replaces the limits. "bootstrap"
+        The tests are t tests in a linear model, with df "satterthwaite" or "kenward-roger". Others
+        have z tests, with infinite df, but t tests for terms that rest on fewer than 20 groups.
+        df="asymptotic" makes them all z tests. interval="profile" replaces the limits. "bootstrap"
         replaces the p-values too, from that many resamples.
 
         scale="ratio" gives odds, risk, rate, time or hazard ratios, with the same tests. A Weibull
@@ -137,7 +138,7 @@ class Fit(SurvivalAnswers):
         return covariance_table(self._fitted)
 
     def anova(self, type: int = 3, df: str = SATTERTHWAITE) -> pd.DataFrame:
-        """A test of each fixed term: F in a linear model, and Wald's chi-square in others.
+        """A test of each fixed term: F where `coefficients` has t tests, or Wald's chi-square.
 
         Type 3 averages equally over the other factors and holds covariates at zero. Type 2 tests
         each term after all terms that do not contain it. A test that the data cannot make is

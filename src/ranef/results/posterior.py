@@ -211,7 +211,7 @@ class Posterior(MeanAnswers):
         """Each grouping's part of the ICC."""
         design, roots = self._observed.design, self._sampled.draws.roots.transpose(2, 0, 1)
         labels, parts = icc_parts(
-            design, np.c_[level_variances(design, roots @ roots.mT), self._shares[2]]
+            design, np.c_[level_variances(self._observed, roots @ roots.mT), self._shares[2]]
         )
         mean, _, low, high = Interval(level, interval).summary(parts.T)
         return pd.DataFrame({"group": labels, "icc": mean, "conf_low": low, "conf_high": high})

@@ -55,7 +55,7 @@ class SurvivalAnswers(MeanAnswers):
         return self._curve("restricted_mean", new, times, groups, level)
 
     def baseline_hazard(self) -> pd.DataFrame:
-        """A Cox model's hazard at each event time, where every column and effect is zero."""
+        """A Cox model's hazard at each event time, for the row whose risk is 1."""
         return baseline.Curves(self._cox("baseline_hazard"), 0.95).table()
 
     def overall_tests(self) -> pd.DataFrame:

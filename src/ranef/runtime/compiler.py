@@ -4,8 +4,8 @@ import gc
 import sys
 import zlib
 from collections.abc import Callable
-from contextlib import suppress
-from functools import cache
+from contextlib import ExitStack, suppress
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -70,14 +70,18 @@ class _Compiling(event.Listener):  # type: ignore[misc]
     Explains the pause, once per process, and rests the garbage collector, which would add a tenth.
     """
 
-    announced = paused = False
+    announced = interrupted = False
+    undo = ExitStack()
     depth, frequency = 0, "once"
 
     def on_start(self, happening: Any) -> None:
         module = happening.data["dispatcher"].py_func.__module__ or ""
         if not self.depth and module.startswith("ranef."):
-            self.paused = gc.isenabled()
-            gc.disable()
+            self.undo.callback(setattr, sys, "unraisablehook", hook := sys.unraisablehook)
+            sys.unraisablehook = partial(self._hear, hook)
+            if gc.isenabled():
+                gc.disable()
+                self.undo.callback(gc.enable)
             if not self.announced:
                 self.announced = True
                 wait = f"a few seconds, {self.frequency}"
@@ -86,9 +90,18 @@ class _Compiling(event.Listener):  # type: ignore[misc]
 
     def on_end(self, happening: Any) -> None:
         self.depth -= 1
-        if not self.depth and self.paused:
-            self.paused = False
-            gc.enable()
+        if not self.depth:
+            self.undo.close()
+        if self.interrupted:
+            self.interrupted = False
+            raise KeyboardInterrupt
+
+    def _hear(self, hook: Callable[[Any], object], lost: Any) -> None:
+        """Python drops a Ctrl-C that arrives in one of LLVM's callbacks."""
+        if lost.exc_type is KeyboardInterrupt:
+            self.interrupted = True
+        else:
+            hook(lost)
 
 
 event.register("numba:compile", _Compiling())

@@ -7,7 +7,7 @@ import numpy as np
 from ranef.algebra.basis import triangular_factor
 from ranef.inference.bayes.predictors import Predictors
 from ranef.inference.mixtures import averaged
-from ranef.inference.shares import needs_overall_mean
+from ranef.inference.shares import freedom, level_variances, needs_overall_mean
 from ranef.posterior.draws import Sampled
 from ranef.runtime.arrays import Floats
 from ranef.runtime.threads import one_blas_thread
@@ -19,13 +19,21 @@ def variance_shares(sampled: Sampled) -> Floats:
     rows = design.rows
     beta = sampled.coefficients["mean"]
     predictors = Predictors.of_fitted(sampled)
-    chunks = (design.fixed_matrix(rows, chunk) for chunk in design.chunks(0, rows.length))
-    factor = triangular_factor(np.vstack([np.ones(x.shape[1]), x]) for x in chunks)
-    fixed = np.square(factor[1:, 1:] @ beta).sum(0) / (rows.length - 1)
-    standard = np.tensordot(
-        np.linalg.inv(specification.products.group_basis), sampled.draws.roots, 1
+    weights = np.ones(rows.length) if response.weights is None else response.weights
+    factor = triangular_factor(
+        np.vstack([np.ones_like(weights[own]), design.fixed_matrix(rows, own)])
+        * weights[own] ** 0.5
+        for own in design.chunks(0, rows.length)
     )
-    middle = factor[0, 1:] / factor[0, 0] @ beta + rows.offset_or_zeros().mean()
+    fixed = np.square(factor[1:, 1:] @ beta).sum(0) / freedom(response)
+    roots = np.moveaxis(sampled.draws.roots, -1, 0)
+    groups = level_variances(specification, roots @ roots.mT).sum(-1)
+    middle = factor[0, 1:] / factor[0, 0] @ beta + np.average(rows.offset_or_zeros(), 0, weights)
+
+    def row_mean(values: Callable[[slice], Floats]) -> Floats:
+        with one_blas_thread():
+            total = sum(weights[block] @ values(block) for block in predictors.blocks())
+        return np.asarray(total / response.cases)
 
     def means(block: slice) -> Floats:
         given, between = predictors.at(block, groups=False), predictors.between(block)
@@ -39,14 +47,7 @@ def variance_shares(sampled: Sampled) -> Floats:
 
     with np.errstate(all="ignore"):
         if needs_overall_mean(specification):
-            middle = family.link.forward(_row_mean(predictors, means))
+            middle = family.link.forward(row_mean(means))
         alike = response.sizes is None and not design.sides
-        rest = residual(slice(0, 1))[0] if alike else _row_mean(predictors, residual)
-    return np.array([fixed, np.square(standard).sum((0, 1)), rest])
-
-
-def _row_mean(predictors: Predictors, values: Callable[[slice], Floats]) -> Floats:
-    with one_blas_thread():
-        return np.asarray(
-            sum(values(block).sum(0) for block in predictors.blocks()) / predictors.rows.length
-        )
+        rest = residual(slice(0, 1))[0] if alike else row_mean(residual)
+    return np.array([fixed, groups, rest])

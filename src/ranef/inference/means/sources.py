@@ -120,8 +120,8 @@ class FromFit:
             quantity({name: own.values[:, None] + step * own.root for name, own in parts.items()})
             for step in (0.0, STEP, -STEP)
         )
-        errors = np.linalg.norm(up - down, axis=1) / (2 * STEP)
-        return Normal(values[:, 0] + gaps, errors + gaps, np.full(gaps.size, np.inf), self._level)
+        errors, df = self.wald.errors((up - down).T / (2 * STEP), of_mean=bool(self.wald.few))
+        return Normal(values[:, 0] + gaps, errors + gaps, df, self._level)
 
     @cached_property
     def total_sd(self) -> Floats:

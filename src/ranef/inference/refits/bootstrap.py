@@ -48,7 +48,7 @@ class Readings(NamedTuple):
             np.concatenate(errors),
             list(variances.sds(fitted).values()),
             list(variances.correlations(fitted).values()),
-            [*level_variances(fitted.design, root @ root.T), variance_shares(fitted).residual],
+            [*level_variances(fitted, root @ root.T), variance_shares(fitted).residual],
         )
         return cls(*(np.array([own], float) for own in values))
 
@@ -107,7 +107,7 @@ def _read_many(model: Fitted, refitter: Refitter, batch: Batch) -> Readings:
         errors[:, kept],
         np.c_[sds, sigma],
         (covariance[:, a, b] / sds[:, a] / sds[:, b]).clip(-1, 1),
-        np.c_[level_variances(design, covariance), residual],
+        np.c_[level_variances(model, covariance), residual],
     )
 
 

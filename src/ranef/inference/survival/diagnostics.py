@@ -12,7 +12,7 @@ from ranef.families.lifetime import Lifetime
 from ranef.inference.predictor import fitted_given, linear_predictor
 from ranef.inference.survival.baseline import fitted_partial
 from ranef.inference.survival.kaplan_meier import product_limit
-from ranef.inference.wald import Wald
+from ranef.inference.wald import ASYMPTOTIC, Wald
 from ranef.likelihood.cox.partial import Cohort, Partial
 from ranef.likelihood.estimate import Fitted
 from ranef.runtime.arrays import Floats
@@ -69,7 +69,7 @@ def overall_tests(fitted: Fitted) -> pd.DataFrame:
     ratio = max(2 * (estimate.loglik - Partial(Cohort.of(design, response), offset).loglik), 0)
     count = estimate.parameter_count
     tested = np.eye(design.fixed.width)[estimate.fixed_basis.kept][1:]
-    wald_count, _, wald, p_value = Wald(fitted).test(tested)
+    wald_count, _, wald, p_value = Wald(fitted, ASYMPTOTIC).test(tested)
     rows = [
         ("likelihood ratio", ratio, count, special.chdtrc(count, ratio) if count else math.nan),
         ("Wald", wald, wald_count, p_value),

@@ -11,6 +11,7 @@ from ranef.algebra.cone import roots, to_matrix, to_point
 from ranef.algebra.dense import cholesky, combine, eigen, invert_lower, made_positive, solve, times
 from ranef.algebra.pattern import Pattern, find_pattern
 from ranef.algebra.solver import Cholesky
+from ranef.design.columns import Columns
 from ranef.design.design import Design
 from ranef.errors import DataError, RanefError
 from ranef.families.family import Response
@@ -50,7 +51,7 @@ def fit_cox(design: Design, response: Response, points: int | None) -> Estimate:
         ) is None:
             raise DataError("The offset is too large to compute with. It is on the log scale.")
         state, converged = _search(design, point, mode) if cone.size else (Dense(point, mode), True)
-    return _estimate(state, *bases, converged, tangled)
+    return _estimate(design, state, *bases, converged, tangled)
 
 
 def _search(design: Design, point: Floats, mode: Mode) -> tuple[Dense, bool]:
@@ -71,7 +72,11 @@ def restore_cox(design: Design, response: Response, optimum: Optimum) -> Estimat
     """The estimate at a known optimum, or None if that cannot be this design's."""
     with Progress("Loading") as progress:
         found = resume_cox(design, response, optimum, progress)
-    return None if found is None else _estimate(found[0], *found[1], optimum.converged, found[2])
+    return (
+        None
+        if found is None
+        else _estimate(design, found[0], *found[1], optimum.converged, found[2])
+    )
 
 
 def resume_cox(
@@ -168,7 +173,12 @@ def _check_groups(design: Design, state: Dense) -> None:
 
 
 def _estimate(
-    state: Dense, basis: Basis, group_basis: Floats, converged: bool, tangled: list[str]
+    design: Design,
+    state: Dense,
+    basis: Basis,
+    group_basis: Floats,
+    converged: bool,
+    tangled: list[str],
 ) -> Estimate:
     problem, partial, (theta, expansion, step, decrement) = state.problem, state.partial, state.mode
     size, tables = problem.layout.size, problem.layout.tables
@@ -188,13 +198,16 @@ def _estimate(
     group_part = partial.eta - problem.offset - combine(theta[size:], problem.x)
     converged = converged and bool(decrement < 1e-5 or runaway.size)
     covariance = to_matrix(problem.cone, state.point)
+    to_user[0] = -_reference_row(design) @ to_user
     return Estimate(
         method="ML",
         loglik=-state.value / 2,
         parameter_count=len(errors) + problem.cone.size,
         scale=None,
         optimum=Optimum(group_basis, covariance, converged, beta, group_part=group_part),
-        coefficients={"mean": Coefficients(beta, to_user @ errors, basis, runaway)},
+        coefficients={
+            "mean": Coefficients(to_user @ theta[size:], to_user @ errors, basis, runaway)
+        },
         df=None,
         layout=problem.layout,
         root=group_basis @ state.root * ~degenerate,
@@ -206,3 +219,19 @@ def _estimate(
         inverse=state.inverse[tables.rows, tables.columns],
         tangled=tangled,
     )
+
+
+def _reference_row(design: Design) -> Floats:
+    """Where eta is zero. As in R, that is at each column's mean, unless it holds only 0 and ±1."""
+    rows, out = design.rows, np.zeros(design.fixed.width)
+    measured = {
+        node
+        for node, values in rows.variables.items()
+        if node not in design.encoder.factors and np.any(values != np.sign(values))
+    }
+    for term in design.fixed.terms:
+        if measured.intersection(term.variables):
+            alone = Columns((replace(term, start=0, stop=term.stop - term.start),))
+            columns = alone.fill(np.empty((alone.width, rows.length)), rows.variables)
+            out[term.span] = np.average(columns, 1, rows.weights)
+    return out

@@ -11,7 +11,7 @@ from ranef.algebra.dense import times
 from ranef.algebra.layout import Layout
 from ranef.algebra.solver import Solver, choose_solver
 from ranef.design.design import Design
-from ranef.errors import RanefError, counted
+from ranef.errors import DataError, RanefError, counted
 from ranef.families.family import Family, Response
 from ranef.likelihood.chart import Chart
 from ranef.likelihood.estimate import (
@@ -28,9 +28,10 @@ from ranef.likelihood.generalized.marginal import Marginal, marginal
 from ranef.likelihood.generalized.mode import expansion_at
 from ranef.likelihood.generalized.model import Model, Units, build_model
 from ranef.likelihood.generalized.runaway import runaway_directions
-from ranef.likelihood.generalized.start import first_state
+from ranef.likelihood.generalized.start import HIGH, USUAL, first_state
 from ranef.likelihood.hessian import measure_hessian, spread_on_face
 from ranef.likelihood.identifiability import check_identifiable
+from ranef.likelihood.linear.starts import FEW_LEVELS
 from ranef.likelihood.optimise import minimise
 from ranef.likelihood.probing import settle, solver_as_before
 from ranef.likelihood.products import cross_products
@@ -57,12 +58,14 @@ def fit_generalized(
     )
     with Progress("Fitting") as progress, np.errstate(all="ignore"):
 
-        def start() -> Marginal:
+        def start(ratio: float = USUAL) -> Marginal:
             """Made anew each time, since a state is several times as large as the data."""
-            check_not_exact(design, state := first_state(model, response))
+            check_not_exact(design, state := first_state(model, response, ratio))
             return state
 
         solution, found = _solve(start(), (points or 1) if design.groupings else 1, progress), 0.0
+        if _may_have_a_better_peak(solution):
+            solution = _better(solution, partial(start, HIGH), progress)
         if points is None and design.groupings:
             found = laplace_shift(solution, units) if solution.converged else 0.0
             if found > LAPLACE_SHIFT or not solution.converged:
@@ -155,6 +158,25 @@ def _solve(start: Marginal, points: int, progress: Progress) -> Solution:
     if not math.isfinite(hessian.sum()):
         return Solution(state, False, chart, curvature, probing)
     return Solution(state, converged, chart, hessian, probing)
+
+
+def _may_have_a_better_peak(solution: Solution) -> bool:
+    """With few levels, one that stands far out is either noise or the sign of a large variance."""
+    state = solution.state
+    return any(
+        own.levels <= FEW_LEVELS and state.variances[own.columns].min() <= 0
+        for own in state.model.layout.groups
+    )
+
+
+def _better(solution: Solution, start: Callable[[], Marginal], progress: Progress) -> Solution:
+    try:
+        other = _solve(start(), solution.state.points, progress)
+    except DataError:  # the link has no room for effects as large as these
+        return solution
+    return (
+        other if other.converged and other.state.value < solution.state.value - 1e-3 else solution
+    )
 
 
 def _climb(

@@ -16,18 +16,18 @@ from ranef.likelihood.generalized.marginal import Marginal, marginal
 from ranef.likelihood.generalized.model import Model
 from ranef.runtime.arrays import Floats
 
-START = 0.1
+USUAL, HIGH = 0.1, 10.0
 """A group effect's variance, over a row's own on the link's scale."""
 
 
-def first_state(model: Model, response: Response) -> Marginal:
+def first_state(model: Model, response: Response, ratio: float = USUAL) -> Marginal:
     """A link with a limited range may need the flat start, with small group effects."""
     for flat in (False, True):
         with np.errstate(all="ignore"):
             free, unit = _first_values(model, response, flat)
         if not (np.isfinite(free).all() and 0 < unit < math.inf):
             continue
-        variance = START * model.lightness / unit / (1000 if flat else 1)
+        variance = ratio * model.lightness / unit / (1000 if flat else 1)
         variances = variance * np.eye(model.cone.order)
         point = np.concatenate([to_point(model.cone, variances), free])
         if (state := marginal(replace(model, unit=unit), 1, point, None, 0.01)) is not None:

@@ -13,6 +13,8 @@ from ranef.errors import RanefError
 from ranef.families.responses import is_pair
 from ranef.inference.coefficients import Scale
 from ranef.inference.subject import Subject
+from ranef.inference.wald import Wald
+from ranef.likelihood.estimate import Fitted
 from ranef.report.blocks import Block, Figure, Paragraph, Points
 from ranef.report.numbers import p_value, significant, to_precision
 
@@ -31,6 +33,12 @@ class Context:
     @property
     def level(self) -> float:
         return float(self.choices.get("level", 0.95))
+
+    @property
+    def has_df(self) -> bool:
+        """Whether it is a fit with t and F tests."""
+        fitted = self.subject.result
+        return isinstance(fitted, Fitted) and Wald(fitted, self.choices["df"]).has_df
 
     @property
     def outcome(self) -> str:

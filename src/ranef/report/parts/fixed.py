@@ -35,10 +35,10 @@ from ranef.report.summary import anova_section, coefficient_grid, survival_lines
 def tests(context: Context) -> Iterator[Block]:
     if not isinstance(fitted := context.subject.result, Fitted):
         return
-    kind, linear = context.choices["anova"], fitted.family.linear
+    kind = context.choices["anova"]
     if (table := anova_table(fitted, kind, context.choices["df"])).empty:
         return
-    section = anova_section(table, kind, linear)
+    section = anova_section(table, kind, context.has_df)
     assert section.grid is not None
     yield Heading("Tests of the fixed effects")
     yield Table(
@@ -60,7 +60,7 @@ def _verdicts(context: Context, table: pd.DataFrame) -> Iterator[str]:
     for name, count, df, statistic, p in table.itertuples(index=False):
         law = (
             f"F({count}, {df:.1f})"
-            if context.subject.family.linear
+            if context.has_df
             else f"\N{GREEK SMALL LETTER CHI}\N{SUPERSCRIPT TWO}({count})"
         )
         if terms[name].start in level_columns(fixed):
@@ -139,7 +139,7 @@ def estimates(context: Context) -> Iterator[Block]:
 
 def _grid(context: Context, table: pd.DataFrame) -> Grid:
     if not context.subject.bayesian:
-        return coefficient_grid(table, context.subject.family.linear)
+        return coefficient_grid(table, context.has_df)
     table = table.rename(columns={"term": "name", "estimate": "mean", "std_error": "sd"})
     return parameter_grid(table, "term", Interval(context.level, context.choices["interval"]))
 

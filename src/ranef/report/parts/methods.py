@@ -71,12 +71,12 @@ def _fitting(context: Context, fitted: Fitted) -> Iterator[str]:
     df = f", with {choices['df'].title()} degrees of freedom" * bool(
         design.groupings or design.series
     )
-    tests = f"F tests{df}" if family.linear else "Wald chi-square tests"
+    tests = f"F tests{df}" if context.has_df else "Wald chi-square tests"
     yield f"Fixed terms were tested by type {'I' * choices['anova']} {tests}." * any(
         term.parts for term in design.fixed.terms
     )
     yield {
-        "wald": f"Intervals are 95% {'t' if family.linear else 'Wald'} intervals.",
+        "wald": f"Intervals are 95% {'t' if context.has_df else 'Wald'} intervals.",
         "profile": "The 95% intervals of coefficients and sds come from the profile likelihood.",
         "bootstrap": (
             "The 95% intervals of coefficients and sds, and the coefficients' p-values, come "
