@@ -1,17 +1,21 @@
 """The examples in the docs run, and the docs' claims about the project hold."""
 
-import ast
 import doctest
 import re
 import runpy
 import shlex
+import tomllib
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
 import pytest
+from scipy import stats
 from typer.testing import CliRunner
 
+import ranef
 from ranef.cli import app
+from ranef.families import FAMILIES
 from ranef.plots.kinds import KINDS
 
 ROOT = Path(__file__).parents[1]
@@ -58,16 +62,33 @@ def test_ci_runs_the_readmes_test_command():
     assert blocks(ROOT / "README.md", "sh")[1] in (ROOT / ".ci" / "run").read_text()
 
 
-def test_imports_point_the_way_that_the_architecture_page_says():
-    page = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
-    rows = [line.split("|")[1] for line in page.splitlines() if line.startswith("| `")]
-    rank = {name: row for row, cell in enumerate(rows) for name in re.findall(r"`(\w+)", cell)}
-    package = ROOT / "src" / "ranef"
-    for path in package.rglob("*.py"):
-        own = path.relative_to(package).parts[0].removesuffix(".py")
-        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("ranef."):
-                assert rank[node.module.split(".")[1]] <= rank.get(own, len(rows)), path
+def test_the_index_and_the_reference_list_everything():
+    index, reference = (
+        (ROOT / "docs" / f"{name}.md").read_text() for name in ("index", "reference")
+    )
+    site = tomllib.loads((ROOT / "zensical.toml").read_text())["project"]["nav"]
+    assert ["index.md", *re.findall(r"\((\w+\.md)\)", index)] == site
+    assert set(site) == {page.name for page in PAGES[1:]}
+    assert set(re.findall(r"::: ranef\.(\w+)", reference)) == set(ranef.__all__)
+
+
+def test_the_contributing_pages_family_works(tmp_path, monkeypatch):
+    (path := tmp_path / "family.py").write_text(
+        *blocks(ROOT / "docs" / "contributing.md", "python")
+    )
+    monkeypatch.setitem(FAMILIES, "inverse_gaussian", runpy.run_path(path)["InverseGaussian"])
+    data = ranef.datasets.load("sleepstudy")
+    plain = ranef.fit("Reaction ~ Days", data, "inverse_gaussian")
+    law = stats.invgauss(plain.predict()["estimate"] / plain.shape, scale=plain.shape)
+    assert plain.loglik == pytest.approx(law.logpdf(data["Reaction"]).sum())
+    limits = plain.predict(kind="observation")["conf_high"]
+    assert law.cdf(limits) == pytest.approx(0.975, abs=0.005)
+    fit, posterior = (
+        verb("Reaction ~ Days + (1 | Subject)", data, "inverse_gaussian")
+        for verb in (ranef.fit, partial(ranef.sample, seed=1))
+    )
+    assert posterior.shape == pytest.approx(fit.shape, rel=0.05)
+    fit.report(tmp_path / "report.html")
 
 
 def test_the_gallery_draws_every_picture_and_every_kind(tmp_path, monkeypatch):

@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from ranef.errors import DataError, FormulaError, RanefError, RanefWarning
+from ranef.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from ranef import datasets
@@ -26,7 +27,6 @@ if TYPE_CHECKING:
     from ranef.runtime.cluster import using
     from ranef.table.files.file import File
 
-__version__ = "0.1.0"
 __all__ = [
     "CrossValidation",
     "DataError",

@@ -67,25 +67,28 @@ def fit(
 ) -> Fit:
     """Fit a mixed model by likelihood.
 
-    formula: lme4's language, such as "Reaction ~ Days + (Days | Subject)".
-    data: a pandas or polars frame, an Arrow table, a dict of columns, or a file that `read` can
-        open. A row with a gap in any of the model's columns is left out. A linear model streams a
-        large polars LazyFrame, Dask frame or folder of Parquet files, and never holds its rows.
-    family: gaussian, binomial, poisson, negbinomial, gamma, beta or ordinal; or for a response
-        Surv() or Interval(), cox, weibull, exponential, lognormal or loglogistic.
-    link: the family's usual one, or logit, probit, cloglog, log, identity or inverse.
-    weights: a column's name. Gaussian: precisions, so a row's variance is sigma^2 / weight.
-        Binomial proportions: trials. Otherwise they multiply each row's log-likelihood.
-    method: "REML" (the default for linear models), "ML", or "ANOVA" for expected mean squares.
-    quadrature: the number of adaptive Gauss-Hermite points; 1 is the Laplace approximation.
-        "auto" is Laplace unless that is measurably off and quadrature is possible.
-    dispersion: a one-sided formula for log(sigma) or log(shape), such as "~ Sex".
-    zero_inflation: a one-sided formula for the logit of an extra zero, such as "~ 1".
-    residual: how a subject's residuals correlate: "ar1(time | id)", "cs(time | id)" or
-        "us(time | id)".
-    levels: the order of a column's levels, baseline first: {"dose": ["low", "high"]}.
-    solver: "exact", or "iterative" for large crossed factors, whose estimates are then within a
-        tenth of a standard error of the exact ones. "auto" iterates where a factor would be slow.
+    Args:
+        formula: lme4's language, such as "Reaction ~ Days + (Days | Subject)".
+        data: a pandas or polars frame, an Arrow table, a dict of columns, or a file that `read` can
+            open. A row with a gap in any of the model's columns is left out. A linear model streams
+            a large polars LazyFrame, Dask frame or folder of Parquet files, and never holds its
+            rows.
+        family: gaussian, binomial, poisson, negbinomial, gamma, beta or ordinal; or for a response
+            Surv() or Interval(), cox, weibull, exponential, lognormal or loglogistic.
+        link: the family's usual one, or logit, probit, cloglog, log, identity or inverse.
+        weights: a column's name. Gaussian: precisions, so a row's variance is sigma^2 / weight.
+            Binomial proportions: trials. Otherwise they multiply each row's log-likelihood.
+        method: "REML" (the default for linear models), "ML", or "ANOVA" for expected mean squares.
+        quadrature: the number of adaptive Gauss-Hermite points; 1 is the Laplace approximation.
+            "auto" is Laplace unless that is measurably off and quadrature is possible.
+        dispersion: a one-sided formula for log(sigma) or log(shape), such as "~ Sex".
+        zero_inflation: a one-sided formula for the logit of an extra zero, such as "~ 1".
+        residual: how a subject's residuals correlate: "ar1(time | id)", "cs(time | id)" or "us(time
+            | id)".
+        levels: the order of a column's levels, baseline first: {"dose": ["low", "high"]}.
+        solver: "exact", or "iterative" for large crossed factors, whose estimates are then within a
+            tenth of a standard error of the exact ones. "auto" iterates where a factor would be
+            slow.
     """
     sides = _options(dispersion=dispersion, zero_inflation=zero_inflation, residual=residual)
     chosen = find_family(family, link, sides)
@@ -121,8 +124,9 @@ def fit_each(
 ) -> pd.DataFrame:
     """Fit many models, and give all their coefficients, with q-values for each term.
 
-    outcomes: columns' names, or a pattern such as "gene*". The formula is then "~ x + (1 | g)".
-    by: a column whose every level gets a fit of its own, of a full formula.
+    Args:
+        outcomes: columns' names, or a pattern such as "gene*". The formula is then "~ x + (1 | g)".
+        by: a column whose every level gets a fit of its own, of a full formula.
 
     The other arguments are those of `fit`. A fit that fails has one row, with its reason as `note`.
     """
@@ -175,13 +179,16 @@ def sample(
     The first arguments are those of `fit`. There is a student family too, but no cox family and no
     residual structure.
 
-    priors: by a parameter's name or class, as in {"Days": "normal(0, 5)", "sd": "exponential(1)"}.
-        The others get defaults that follow the data's scale, and the summary prints them all.
-    prior_only: draw from the priors alone, to see what they predict.
-    chains, draws: how many chains, and how many draws each keeps. With 1,000 or more in all, a run
-        that is not good enough is followed by up to three longer ones.
-    warmup: the moves in which each chain adapts; by default 200 for NUTS and 100 for Gibbs.
-    seed: fixes the draws, whatever the number of threads.
+    Args:
+        priors: by a parameter's name or class, as in {"Days": "normal(0, 5)", "sd":
+            "exponential(1)"}. The others get defaults that follow the data's scale, and the summary
+            prints them all.
+        prior_only: draw from the priors alone, to see what they predict.
+        chains: how many to run.
+        draws: how many each chain keeps. With 1,000 or more in all, a run that is not good enough
+            is followed by up to three longer ones.
+        warmup: the moves in which each chain adapts; by default 200 for NUTS and 100 for Gibbs.
+        seed: fixes the draws, whatever the number of threads.
     """
     sides = _options(dispersion=dispersion, zero_inflation=zero_inflation)
     chosen, stated = find_family(family, link, sides), read_priors(priors)
@@ -252,7 +259,8 @@ def side_by_side(
 ) -> pd.DataFrame:
     """A table for a paper, with a column of text for each model. `export` writes it.
 
-    show: "error" for each estimate's standard error, or "interval" for its 95% limits.
+    Args:
+        show: "error" for each estimate's standard error, or "interval" for its 95% limits.
     """
     from ranef.report.alongside import model_table
 
@@ -309,10 +317,12 @@ def power(
 
     The fit is taken as the truth, and its rows as the plan of the study.
 
-    term: a coefficient's name, or a term's for its type 3 test.
-    groups: numbers of groups to try. The fitted groups' rows are used in turn, with fresh effects.
-    effects: values to try for the coefficient, on the link's scale.
-    group: the grouping whose number varies, if the model has several.
+    Args:
+        term: a coefficient's name, or a term's for its type 3 test.
+        groups: numbers of groups to try. The fitted groups' rows are used in turn, with fresh
+            effects.
+        effects: values to try for the coefficient, on the link's scale.
+        group: the grouping whose number varies, if the model has several.
     """
     if not isinstance(fit, Fit):
         raise RanefError("power takes a fit from ranef.fit, and then the term to test.")
@@ -353,12 +363,13 @@ def read(
 ) -> pd.DataFrame:
     """Read a text, Excel, SPSS, Stata, SAS or Parquet file. Each option replaces a guess.
 
-    header: the line with the columns' names, counted from 1.
-    missing: the cells that mean a gap, beside empty ones, in place of NA and its like.
-    dates: "dmy", "mdy" or "ymd", for a date such as 03/04/05.
-    stack: new columns from wide ones. {"score": "T.{trial}"} turns T.1, T.2, ... into rows.
-    types: "number" or "category", for some columns.
-    keep: conditions that rows must meet, such as [("age", ">=", 18), ("site", "!=", "pilot")].
+    Args:
+        header: the line with the columns' names, counted from 1.
+        missing: the cells that mean a gap, beside empty ones, in place of NA and its like.
+        dates: "dmy", "mdy" or "ymd", for a date such as 03/04/05.
+        stack: new columns from wide ones. {"score": "T.{trial}"} turns T.1, T.2, ... into rows.
+        types: "number" or "category", for some columns.
+        keep: conditions that rows must meet, such as [("age", ">=", 18), ("site", "!=", "pilot")].
     """
     with reporting_memory():
         return (

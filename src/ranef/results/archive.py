@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-import ranef
 from ranef.algebra.basis import Basis
 from ranef.algebra.iterative import FIRST_PROBES
 from ranef.design.frame import Frame, Tally
@@ -24,6 +23,7 @@ from ranef.runtime.lanes import LANES
 from ranef.runtime.memory import require_memory
 from ranef.table.columns import Column
 from ranef.table.factor import Factor
+from ranef.version import __version__
 
 FORMAT = "ranef model"
 VERSION = 6
@@ -76,7 +76,7 @@ def write_archive(location: Location, saved: Saved) -> None:
     manifest = {
         "format": FORMAT,
         "version": VERSION,
-        "written_by": ranef.__version__,
+        "written_by": __version__,
         "formula": saved.formula,
         "sides": saved.sides,
         "family": saved.family,
@@ -166,7 +166,7 @@ def _read(location: Location, archive: zipfile.ZipFile) -> Saved:
     if manifest["version"] > VERSION:
         raise RanefError(
             f"{str(location)!r} was saved by a newer ranef, in format {manifest['version']!r}. "
-            f"This one ({ranef.__version__}) reads formats up to {VERSION}. Upgrade ranef."
+            f"This one ({__version__}) reads formats up to {VERSION}. Upgrade ranef."
         )
     used = np.frombuffer(archive.read("used"), np.uint8) != 0
     columns = {

@@ -334,9 +334,11 @@ class Fit(SurvivalAnswers):
     ) -> None:
         """Write an explained report, as one .html file or as a .docx.
 
-        source: the data file, or example, that its script should read. A fit of a file knows it.
-        notes: cautions of your own, to stand at the top.
-        The other options are those of `summary`.
+        Args:
+            source: the data file, or example, that its script should read. A fit of a file knows
+                it.
+            notes: cautions of your own, to stand at the top. The other options are those of
+                `summary`.
         """
         require_choice("anova", anova, [2, 3])
         simulation: dict[str, Any] = {"resamples": resamples, "seed": seed}

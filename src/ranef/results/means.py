@@ -55,13 +55,15 @@ class MeanAnswers(Model):
     ) -> pd.DataFrame:
         """Differences between the marginal means of all pairs of levels, on the link's scale.
 
-        adjust: "tukey", "holm", "bonferroni" or "none", within each level of `by`. The default is
-            Tukey's for all pairs, and Holm's otherwise. A posterior is never adjusted.
-        control: compare each other level with this one instead.
-        custom: weights for the levels instead, as in {"low vs rest": [1, -0.5, -0.5]}.
-        slope: compare this covariate's slopes, and not the means.
-        scale: "ratio" for odds, rate, time or hazard ratios.
-        standardise: add `effect_size`, the estimate over the sd of groups and residual together.
+        Args:
+            adjust: "tukey", "holm", "bonferroni" or "none", within each level of `by`. The default
+                is Tukey's for all pairs, and Holm's otherwise. A posterior is never adjusted.
+            control: compare each other level with this one instead.
+            custom: weights for the levels instead, as in {"low vs rest": [1, -0.5, -0.5]}.
+            slope: compare this covariate's slopes, and not the means.
+            scale: "ratio" for odds, rate, time or hazard ratios.
+            standardise: add `effect_size`, the estimate over the sd of groups and residual
+                together.
         """
         require_choice("standardise", standardise, [True, False])
         source = self._source(level, df, interval)

@@ -9,7 +9,6 @@ import xarray
 from xarray.backends import BackendArray
 from xarray.core import indexing
 
-import ranef
 from ranef.families.evaluation import Pointwise
 from ranef.inference.bayes.predict import observations
 from ranef.inference.bayes.predictors import Predictors, each_of
@@ -17,6 +16,7 @@ from ranef.inference.bayes.tables import effect_rows
 from ranef.posterior.draws import NUTS, PRIOR, Sampled
 from ranef.runtime.arrays import Floats
 from ranef.runtime.memory import require_memory
+from ranef.version import __version__
 
 DIMS = ("chain", "draw")
 _STATISTICS = {
@@ -57,7 +57,7 @@ def data_tree(sampled: Sampled) -> xarray.DataTree:
             if draws.method == NUTS or kind is bool
         }
         groups["sample_stats"] = xarray.Dataset(statistics, coords)
-    attributes = {"inference_library": "ranef", "inference_library_version": ranef.__version__}
+    attributes = {"inference_library": "ranef", "inference_library_version": __version__}
     return xarray.DataTree.from_dict(
         {key: own.assign_attrs(attributes) for key, own in groups.items()}
     )

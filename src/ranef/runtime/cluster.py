@@ -20,7 +20,8 @@ _CLIENT: ContextVar[Any] = ContextVar("client", default=None)
 def using(client: Any) -> Iterator[None]:
     """In this block, refits, `fit_each` and passes over streamed data run on a Dask cluster.
 
-    client: a `distributed.Client`, whose workers have this version of ranef; or None for here.
+    Args:
+        client: a `distributed.Client`, whose workers have this version of ranef; or None for here.
     """
     if client is not None and not (
         hasattr(client, "submit") and getattr(client, "status", "") == "running"

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-import ranef
 from ranef.errors import counted
 from ranef.likelihood.estimate import Fitted
 from ranef.posterior.draws import GIBBS, INTEGRATED, NUTS, PRIOR, Sampled
@@ -13,6 +12,7 @@ from ranef.report.parts.data import weighting
 from ranef.report.parts.model import words
 from ranef.report.script import keywords, model_code
 from ranef.table.files.file import File
+from ranef.version import __version__
 
 ESTIMATORS = {
     "REML": "restricted maximum likelihood (REML)",
@@ -42,7 +42,7 @@ def methods(context: Context) -> Iterator[Block]:
         *(_fitting(context, result) if isinstance(result, Fitted) else _sampling(context, result)),
         "The ICC and R\N{SUPERSCRIPT TWO} follow Nakagawa, Johnson and Schielzeth (2017)."
         * bool(design.groupings and not context.subject.prior_only),
-        f"The software was ranef {ranef.__version__}.",
+        f"The software was ranef {__version__}.",
     )
 
 
