@@ -158,3 +158,18 @@ def test_defaults_hold_a_rare_separated_level_and_many_thresholds():
     fit = ranef.fit("rating ~ x", data, "ordinal").coefficients().iloc[-1]
     found = quick("rating ~ x", data, family="ordinal").draws("x").mean()
     assert found == approx(fit["estimate"], abs=0.3 * fit["std_error"])
+
+
+def test_a_term_stands_for_its_coefficients():
+    stated = {
+        "f[c]:x": "normal(9, 1)",
+        "f:x": "normal(0, 5)",
+        "coef": "normal(0, 1)",
+        "dispersion: f": "normal(0, 2)",
+    }
+    options = {"dispersion": "~ 0 + f", "prior_only": True}
+    found = quick("y ~ 0 + f + f:x", TABLE, priors=stated, **options).priors
+    names = "f[c]:x", "f[a]:x", "f[a]", "dispersion: f[b]"
+    assert [found[name] for name in names] == list(stated.values())
+    with pytest.raises(ranef.RanefError, match="the terms 'f', 'f:x'"):
+        quick("y ~ 0 + f + f:x", TABLE, priors={"x:f": "normal(0, 1)"}, **options)

@@ -38,6 +38,19 @@ class Priors(NamedTuple):
     """All of them, in a form that gives the same priors if it is stated."""
     stated: bool
     """Whether any is not its default."""
+    accepted: list[str]
+    """The keys that may be stated: names, terms and classes."""
+
+
+def coefficients_by_term(design: Design) -> dict[str, list[str]]:
+    """For each term whose name is not itself a coefficient's."""
+    parts = {"": design.fixed} | {f"{side}: ": own for side, own in design.sides.items()}
+    return {
+        prefix + term.name: [prefix + name for name in term.names]
+        for prefix, own in parts.items()
+        for term in own.terms
+        if term.parts and term.name not in own.names
+    }
 
 
 def read_priors(priors: object) -> dict[str, Prior]:
@@ -58,7 +71,12 @@ def match_priors(
     stated: Mapping[str, Prior],
 ) -> Priors:
     """The bases make columns of mean square 1."""
-    matcher = _Matcher(stated)
+    owners = {
+        name: names.parameter_name(family, term)
+        for term, own in coefficients_by_term(design).items()
+        for name in own
+    }
+    matcher = _Matcher(stated, owners)
     found: dict[tuple[str, int], Prior] = {}
     terms = names.coefficient_names(design, family, response)
     ordered = sorted(bases, key=lambda name: (name not in terms, name != "thresholds"))
@@ -73,16 +91,22 @@ def match_priors(
         raise RanefError("Two of the model's coefficients have the same name. Rename a column.")
     if not matcher.named:
         raise RanefError("The model has no parameters to sample. Add an intercept.")
-    return Priors(found, sds, cors, matcher.named, matcher.changed)
+    return Priors(found, sds, cors, matcher.named, matcher.changed, matcher.accepted)
 
 
 class _Matcher:
-    def __init__(self, stated: Mapping[str, Prior]) -> None:
-        self.stated = stated
+    def __init__(self, stated: Mapping[str, Prior], owners: Mapping[str, str]) -> None:
+        """`owners` has the term of each coefficient."""
+        self.stated, self._owners = stated, owners
         self.named: dict[str, Prior] = {}
         self.changed = False
         self._names: dict[str, None] = {}
+        self._terms: dict[str, None] = {}
         self._classes: dict[str, None] = {}
+
+    @property
+    def accepted(self) -> list[str]:
+        return list(self._names | self._terms | self._classes)
 
     def find(self, names: list[str], kind: str) -> Prior | None:
         return next((self.stated[key] for key in [*names, kind] if key in self.stated), None)
@@ -95,8 +119,10 @@ class _Matcher:
         named = [key for key in supports if key in self.stated]
         if len(named) > 1:
             raise RanefError(f"{listing(named)} are one parameter, so give one of them a prior.")
-        key = next((key for key in [*named, kind] if key in self.stated), None)
-        name = named[0] if named else usual
+        terms = {self._owners[name]: name for name in supports if name in self._owners}
+        self._terms |= dict.fromkeys(terms)
+        keys = {name: name for name in named} | terms | {kind: usual}
+        key, name = next((own for own in keys.items() if own[0] in self.stated), (None, usual))
         self.named[name] = prior = default if key is None else self.stated[key]
         self.changed |= prior != default
         if prior.support != supports[name]:
@@ -115,12 +141,13 @@ class _Matcher:
         return prior
 
     def finish(self) -> None:
-        valid = self._names | self._classes
+        valid = self.accepted
         for key in (key for key in self.stated if key not in valid):
             classes = [kind for kind in self._classes if kind not in self._names]
             raise RanefError(
                 f"The prior for {key!r} matches no parameter.{nearest(key, valid)} The names are "
                 f"{listing(list(self._names), 40)}"
+                + (f", the terms {listing(list(self._terms), 20)}" if self._terms else "")
                 + (f", and the classes {listing(classes, len(classes))}." if classes else ".")
             )
 
