@@ -274,3 +274,10 @@ def test_a_cox_models_means_are_hazard_ratios():
     fit = model("cox")
     x, ratios = fit.plot("means", x="x").axes[0].lines[0].get_data()
     assert np.diff(np.log(ratios)) / np.diff(x) == approx(fit.coefficients()["estimate"][0])
+
+
+def test_jitter_is_unrelated_to_randomised_residuals():
+    rossi = ranef.datasets.load("rossi")
+    posterior = ranef.sample("Surv(week, arrest) ~ fin", rossi, "weibull", seed=1)
+    places, values = points(posterior.plot("residuals").axes[1])[rossi["arrest"] == 0].T
+    assert abs(stats.spearmanr(places - places.round(), values).statistic) < 0.2

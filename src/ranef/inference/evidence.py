@@ -1,5 +1,6 @@
 """What the checks of a model's assumptions look at, from a fit or a posterior."""
 
+import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
@@ -54,6 +55,11 @@ class Evidence(NamedTuple):
     overdispersion: Overdispersion | None
     zeros: Floats | None
     """The number in each of some simulations."""
+
+
+def stream(purpose: str) -> np.random.Generator:
+    """Fixed random numbers, unrelated to another purpose's and to those of any small seed."""
+    return np.random.default_rng(zlib.crc32(purpose.encode()))
 
 
 def from_fit(fitted: Fitted) -> Evidence:

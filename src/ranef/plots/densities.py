@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from ranef.design.scenario import Scenario
 from ranef.errors import require_choice
 from ranef.inference.bayes.summaries import Interval
+from ranef.inference.evidence import stream
 from ranef.plots import smoothing
 from ranef.plots.lines import around
 from ranef.plots.look import BLUE, INK, RED, Picture, percent, short
@@ -113,7 +114,7 @@ def _draws(
         np.where(seen & (n in own), known.take(some, mode="clip"), -1).astype(np.int32)
         for n, known in enumerate(design.rows.codes)
     ]
-    random = np.random.default_rng(0)
+    random = stream("densities")
     given = subject.possible(replace(rows, codes=codes), random)
     if subject.response.sizes is not None:
         given = given._replace(sizes=float(np.median(subject.response.sizes)))

@@ -9,6 +9,7 @@ from matplotlib.collections import LineCollection
 
 from ranef.design.groups import cross
 from ranef.design.scenario import Scenario
+from ranef.inference.evidence import stream
 from ranef.plots.look import BAND, GREY, Picture, series, swatch
 from ranef.plots.view import Scale, View
 from ranef.runtime.arrays import Codes, Floats, Integers
@@ -92,7 +93,7 @@ def draw_many(axes: Axes, x: Scale, values: Floats, colours: Any, strength: floa
     """A thin line for each row of `values`. The more there are, the fainter."""
     alpha = float(np.clip(strength * 2.2 / np.sqrt(max(len(values), 1)), 0.08, 0.85))
     if x.places.size == 1:
-        spots = np.random.default_rng(0).uniform(-0.3, 0.3, len(values))
+        spots = stream("jitter").uniform(-0.3, 0.3, len(values))
         axes.scatter(spots, values[:, 0], 14, colours, lw=0, alpha=min(2 * alpha, 1))
         return
     points = np.stack(np.broadcast_arrays(x.places, values), -1)
@@ -102,11 +103,7 @@ def draw_many(axes: Axes, x: Scale, values: Floats, colours: Any, strength: floa
 
 def draw_data(axes: Axes, view: View, x: Scale, by: Scale, rows: Integers) -> bool:
     """Whether they had to be sampled. Censored times are hollow."""
-    random, response, rows = (
-        np.random.default_rng(0),
-        view.subject.response,
-        rows[by.observed[rows] >= 0],
-    )
+    random, response, rows = stream("jitter"), view.subject.response, rows[by.observed[rows] >= 0]
     shown = rows if rows.size <= MOST_POINTS else random.choice(rows, MOST_POINTS, replace=False)
     places = x.observed[shown]
     if x.labels is not None:

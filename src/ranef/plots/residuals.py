@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from scipy import special
 
-from ranef.inference.evidence import standard_effects
+from ranef.inference.evidence import standard_effects, stream
 from ranef.inference.intervals import half_width
 from ranef.plots.look import BLUE, FAINT, GREY, RED, Picture, percent, short
 from ranef.plots.view import Scale, View
@@ -75,7 +75,7 @@ def _name(view: View) -> str:
 def _cloud(axes: Axes, scale: Scale, values: Floats) -> None:
     places = scale.observed
     if scale.labels is not None:
-        places = places + np.random.default_rng(0).uniform(-0.25, 0.25, places.size)
+        places = places + stream("jitter").uniform(-0.25, 0.25, places.size)
     if values.size > MOST_POINTS:
         counts, *edges = np.histogram2d(places, values, (70, 56))
         axes.pcolormesh(*edges, np.log(np.where(counts, counts, np.nan)).T, cmap=SHADES)

@@ -15,7 +15,7 @@ from scipy import special
 
 from ranef.algebra.basis import triangular_factor
 from ranef.design.design import Design
-from ranef.inference.evidence import Evidence
+from ranef.inference.evidence import Evidence, stream
 from ranef.runtime.arrays import Floats
 
 ALPHA = 0.01
@@ -175,7 +175,7 @@ def _normality(name: str, values: Floats, remedy: str) -> Iterator[Check]:
     if values.size >= FEWEST and np.ptp(values) > 0:
         units = (values - values.mean()) / values.std()
         skewness, kurtosis = np.mean(units**3), np.mean(units**4) - 3
-        statistic, p = stats.shapiro(np.random.default_rng(0).permutation(units)[:5000])
+        statistic, p = stats.shapiro(stream("subsample").permutation(units)[:5000])
         failed = p < ALPHA and (abs(skewness) > SKEWNESS or abs(kurtosis) > KURTOSIS)
         yield _row(
             name,
