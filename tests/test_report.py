@@ -234,3 +234,11 @@ def test_case_weights_stand_for_repeated_rows(plain, response, family):
         assert folded.means("f")["estimate"].tolist() == approx(
             whole.means("f")["estimate"].tolist()
         )
+
+
+def test_side_by_side_names_scales_that_differ():
+    cox = ranef.fit("Surv(week, arrest) ~ fin", ranef.datasets.load("rossi"), "cox")
+    for scale, first in (("link", "log time ratios"), ("hazard", "log hazard ratios")):
+        table = ranef.side_by_side(model("weibull"), cox, scale=scale)
+        assert table.iloc[0].tolist() == ["scale", first, "log hazard ratios"]
+    assert "scale" not in ranef.side_by_side(cox, cox)[""].tolist()

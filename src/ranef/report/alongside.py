@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import pandas as pd
 
 from ranef.families.names import cor_name, sd_name
-from ranef.inference.coefficients import Scale
+from ranef.inference.coefficients import Scale, scale_name
 from ranef.inference.compare import criteria
 from ranef.inference.subject import Subject
 from ranef.likelihood.estimate import Fitted
@@ -28,7 +28,16 @@ def model_table(
         for part in parts
         for label in dict.fromkeys(label for own in part for label in own)
     ]
-    return pd.DataFrame(rows, columns=["", *names], dtype="str")
+    scales = [_scale(own, scale) for own in subjects]
+    stated = [["scale", *scales]] * (scale != "link" or len(set(scales)) > 1)
+    return pd.DataFrame(stated + rows, columns=["", *names], dtype="str")
+
+
+def _scale(subject: Subject, scale: Scale) -> str:
+    """What the model's coefficients are."""
+    ratio, link = subject.family.ratio_name, subject.family.link.name
+    plain = "the outcome's own" if link == "identity" else link
+    return scale_name(subject.model, scale) or (f"log {ratio} ratios" if ratio else plain)
 
 
 def _coefficients(subject: Subject, scale: Scale, show: str) -> Cells:
