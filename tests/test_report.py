@@ -242,3 +242,16 @@ def test_side_by_side_names_scales_that_differ():
         table = ranef.side_by_side(model("weibull"), cox, scale=scale)
         assert table.iloc[0].tolist() == ["scale", first, "log hazard ratios"]
     assert "scale" not in ranef.side_by_side(cox, cox)[""].tolist()
+
+
+def test_a_posteriors_ratios_are_those_of_its_tables(plain):
+    rossi = ranef.datasets.load("rossi")
+    text = plain(posterior := ranef.sample("Surv(week, arrest) ~ fin", rossi, "weibull", seed=1))
+    tables = {
+        "as time ratios": posterior.coefficients(scale="ratio"),
+        "as hazard ratios": posterior.coefficients(scale="hazard_ratio"),
+        "Ratios between levels": posterior.contrasts("fin", scale="ratio"),
+    }
+    for caption, table in tables.items():
+        shown = re.search(rf"{caption}.*? ([0-9]+\.([0-9]+))", text, re.DOTALL)
+        assert shown[1] == f"{table['estimate'].iloc[-1]:.{len(shown[2])}f}"

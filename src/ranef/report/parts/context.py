@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from ranef.errors import RanefError
@@ -56,12 +55,6 @@ class Context:
     def ends(self) -> list[str]:
         return [f"{side} {100 * self.level:g}%" for side in ("lower", "upper")]
 
-    @property
-    def ratio_notes(self) -> list[str]:
-        return [
-            "Each ratio is the exponential of a posterior mean, and of its limits."
-        ] * self.subject.bayesian
-
     def among(self, *names: str) -> dict[str, Any]:
         return {name: self.choices[name] for name in names if name in self.choices}
 
@@ -92,13 +85,6 @@ def attempt(what: str, blocks: Iterable[Block]) -> Iterator[Block]:
         yield from blocks
     except RanefError as error:
         yield Paragraph(f"{what} is left out. {error}")
-
-
-def exponentiated(table: pd.DataFrame) -> pd.DataFrame:
-    """Unlike a ratio's posterior mean, these agree with their reciprocals and never run wild."""
-    with np.errstate(over="ignore"):
-        ends = {name: np.exp(table[name]) for name in ("estimate", "conf_low", "conf_high")}
-    return table.drop(columns="std_error").assign(**ends)
 
 
 def spelled(estimate: float, low: float, high: float, digits: int = 3) -> list[str]:

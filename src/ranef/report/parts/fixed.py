@@ -4,12 +4,15 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from ranef.errors import heard
 from ranef.families.names import level_columns
 from ranef.inference.anova import anova_table
 from ranef.inference.bayes.summaries import Interval
 from ranef.inference.coefficients import Scale, scale_name
+from ranef.inference.propagation import COLUMNS
 from ranef.likelihood.estimate import Fitted
 from ranef.report.blocks import Block, Heading, Table
 from ranef.report.description import baselines
@@ -19,7 +22,6 @@ from ranef.report.parts.context import (
     ALPHA,
     MOST_SENTENCES,
     Context,
-    exponentiated,
     joined,
     p_is,
     paragraph,
@@ -117,14 +119,11 @@ def estimates(context: Context) -> Iterator[Block]:
     columns = [name for j, name in enumerate(subject.design.fixed.names) if j not in constant]
     slopes, shown = plain[plain["term"].isin(columns)], plain
     if ratios := bool(family.ratio_name and len(slopes)):
-        yield _ratio_table(context, shown := exponentiated(slopes), "ratio")
+        yield _ratio_table(context, shown := _ratios(context, "ratio", columns), "ratio")
     yield from points(*_sentences(context, plain, shown))
     yield from paragraph(*_reminders(context, slopes, ratios))
     if len(slopes) and family.proportional and not (family.free_baseline or subject.design.sides):
-        hazards = context.coefficients("hazard")
-        yield _ratio_table(
-            context, exponentiated(hazards[hazards["term"].isin(columns)]), "hazard_ratio"
-        )
+        yield _ratio_table(context, _ratios(context, "hazard_ratio", columns), "hazard_ratio")
         yield from paragraph(
             "These state the same effects as ratios of the event's rate. A longer time goes with "
             "a lower hazard."
@@ -133,7 +132,7 @@ def estimates(context: Context) -> Iterator[Block]:
         yield from context.figure(
             "coefficients",
             terms=slopes["term"].tolist(),
-            scale="ratio" if ratios and not subject.bayesian else "link",
+            scale="ratio" if ratios else "link",
         )
 
 
@@ -142,6 +141,17 @@ def _grid(context: Context, table: pd.DataFrame) -> Grid:
         return coefficient_grid(table, context.has_df)
     table = table.rename(columns={"term": "name", "estimate": "mean", "std_error": "sd"})
     return parameter_grid(table, "term", Interval(context.level, context.choices["interval"]))
+
+
+def _ratios(context: Context, scale: Scale, columns: list[str]) -> pd.DataFrame:
+    if context.subject.bayesian:
+        with heard(silently=True):  # the table's note tells of medians, for the rows that it shows
+            table = context.coefficients(scale)
+    else:  # the same numbers, without profiling again
+        logs = context.coefficients("link" if scale == "ratio" else "hazard")
+        with np.errstate(over="ignore"):
+            table = logs.assign(**{name: np.exp(logs[name]) for name in COLUMNS})
+    return table[table["term"].isin(columns)]
 
 
 def _ratio_table(context: Context, table: pd.DataFrame, scale: Scale) -> Table:
@@ -154,7 +164,8 @@ def _ratio_table(context: Context, table: pd.DataFrame, scale: Scale) -> Table:
     return Table(
         f"Coefficients, as {scale_name(context.subject.model, scale)}",
         Grid(["term", "ratio", *context.ends], rows, 1),
-        context.ratio_notes,
+        ["Each is a posterior mean, or a median where a few very large draws would decide that."]
+        * context.subject.bayesian,
     )
 
 

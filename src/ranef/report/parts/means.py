@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ranef.errors import heard
 from ranef.report.blocks import Block, Heading, Table
 from ranef.report.document import Grid
 from ranef.report.numbers import p_value, to_precision
@@ -15,7 +14,6 @@ from ranef.report.parts.context import (
     ALPHA,
     Context,
     attempt,
-    exponentiated,
     joined,
     paragraph,
     spelled,
@@ -139,15 +137,11 @@ def _contrasts(
         factors[0],
         factors[1:],
         control=control,
-        scale="link",
+        scale="ratio" if ratio else "link",
         **_options(context),
     )
-    if ratio:  # for the labels, a / b
-        with heard(silently=True):
-            names = subject.answers.contrasts(
-                factors[0], factors[1:], control=control, scale="ratio"
-            )
-        table = exponentiated(table).assign(contrast=names["contrast"])
+    if ratio:  # its interval is not symmetric
+        table = table.drop(columns="std_error")
     adjusted = [
         "Intervals and p-values allow for the number of comparisons, by "
         f"{'Tukey' if control is None else 'Holm and Bonferroni'}."
@@ -158,7 +152,7 @@ def _contrasts(
         f"{'Ratios' if ratio else 'Differences'} between levels of {factors[0]}{within}",
         table,
         len(factors),
-        adjusted * (count > 2 and not subject.bayesian) + context.ratio_notes * ratio,
+        adjusted * (count > 2 and not subject.bayesian),
     )
     if (table := table.dropna(subset="conf_low")).empty:
         return
