@@ -255,3 +255,12 @@ def test_a_posteriors_ratios_are_those_of_its_tables(plain):
     for caption, table in tables.items():
         shown = re.search(rf"{caption}.*? ([0-9]+\.([0-9]+))", text, re.DOTALL)
         assert shown[1] == f"{table['estimate'].iloc[-1]:.{len(shown[2])}f}"
+
+
+def test_a_posteriors_icc_and_correlation_have_their_intervals(plain):
+    posterior = model("linear posterior")
+    text = plain(posterior, level=0.9)
+    low, high = np.quantile(posterior.icc(draws=True), [0.05, 0.95])
+    assert f"between groups (90% credible interval {low:.0%} to {high:.0%})" in text
+    low, high = posterior.correlations(0.9).iloc[0, -2:]
+    assert f"{low:.2f} to {high:.2f}). The interval includes 0" in text

@@ -10,6 +10,7 @@ import pandas as pd
 
 from ranef.errors import RanefError
 from ranef.families.responses import is_pair
+from ranef.inference.bayes.summaries import Interval
 from ranef.inference.coefficients import Scale
 from ranef.inference.subject import Subject
 from ranef.inference.wald import Wald
@@ -38,6 +39,11 @@ class Context:
         """Whether it is a fit with t and F tests."""
         fitted = self.subject.result
         return isinstance(fitted, Fitted) and Wald(fitted, self.choices["df"]).has_df
+
+    @property
+    def credible(self) -> Interval:
+        """A posterior's intervals."""
+        return Interval(self.level, self.choices["interval"])
 
     @property
     def outcome(self) -> str:
@@ -71,12 +77,13 @@ class Context:
     def interval(self, row: Any, signed: bool = False, tested: bool = True) -> tuple[str, str]:
         """A table's estimate, and in brackets its limits and any p-value."""
         estimate, low, high = spelled(row.estimate, row.conf_low, row.conf_high, 2)
-        name = "credible interval" if self.subject.bayesian else "CI"
         p = getattr(row, "p_value", math.nan)
         test = f"; {p_is(p)}" if tested and not math.isnan(p) else ""
-        return "+" * bool(
-            signed and row.estimate > 0
-        ) + estimate, f"({100 * self.level:g}% {name} {low} to {high}{test})"
+        return "+" * bool(signed and row.estimate > 0) + estimate, self.limits(low, high, test)
+
+    def limits(self, low: str, high: str, more: str = "") -> str:
+        name = "credible interval" if self.subject.bayesian else "CI"
+        return f"({100 * self.level:g}% {name} {low} to {high}{more})"
 
 
 def attempt(what: str, blocks: Iterable[Block]) -> Iterator[Block]:

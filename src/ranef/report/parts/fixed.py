@@ -10,7 +10,6 @@ import pandas as pd
 from ranef.errors import heard
 from ranef.families.names import level_columns
 from ranef.inference.anova import anova_table
-from ranef.inference.bayes.summaries import Interval
 from ranef.inference.coefficients import Scale, scale_name
 from ranef.inference.propagation import COLUMNS
 from ranef.likelihood.estimate import Fitted
@@ -140,7 +139,7 @@ def _grid(context: Context, table: pd.DataFrame) -> Grid:
     if not context.subject.bayesian:
         return coefficient_grid(table, context.has_df)
     table = table.rename(columns={"term": "name", "estimate": "mean", "std_error": "sd"})
-    return parameter_grid(table, "term", Interval(context.level, context.choices["interval"]))
+    return parameter_grid(table, "term", context.credible)
 
 
 def _ratios(context: Context, scale: Scale, columns: list[str]) -> pd.DataFrame:

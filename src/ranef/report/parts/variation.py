@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any, cast
 
 from ranef.families.names import level_columns
-from ranef.inference.bayes.summaries import Interval
-from ranef.inference.bayes.tables import parameter_table
+from ranef.inference.bayes.tables import correlation_table, parameter_table
 from ranef.inference.compare import criteria
 from ranef.inference.refits.group_tests import group_test_table
 from ranef.likelihood.estimate import Fitted
@@ -40,7 +40,7 @@ def variation(context: Context) -> Iterator[Block]:
             ],
         )
     else:
-        interval = Interval(context.level, context.choices["interval"])
+        interval = context.credible
         others = parameter_table(result, False, interval).iloc[
             sum(map(len, result.terms.values())) :
         ]
@@ -151,37 +151,57 @@ def _shape(context: Context) -> str:
 
 
 def _correlations(context: Context) -> Iterator[str]:
-    groups = [own.name for own in context.subject.design.groupings]
-    for group, term, other, value, *_ in context.subject.answers.correlations().itertuples(
-        index=False
-    ):
+    result, groups = context.subject.result, [own.name for own in context.subject.design.groupings]
+    table = (
+        context.subject.answers.correlations()
+        if isinstance(result, Fitted)
+        else correlation_table(result, context.credible)
+    )
+    for group, term, other, value, *ends in table.itertuples(index=False):
         if group in groups and not math.isnan(value):
-            trend = (
-                f", so a level that is high on one tends to be {'high' if value > 0 else 'low'} "
-                "on the other" * (abs(value) >= STRONG)
+            limits = f" {context.limits(*(f'{own:z.2f}' for own in ends))}" if ends else ""
+            reading = (
+                ". The interval includes 0, so the data leave its direction open"
+                if ends and ends[0] <= 0 <= ends[1]
+                else f", so a level that is high on one tends to be "
+                f"{'high' if value > 0 else 'low'} on the other" * (abs(value) >= STRONG)
             )
             yield (
                 f"Between levels of {group}, {term} and {other} have an estimated correlation of "
-                f"{value:z.2f}{trend}."
+                f"{value:z.2f}{limits}{reading}."
             )
+
+
+def _share_values(context: Context) -> dict[str, list[float]]:
+    """The ICC and both R2 where they exist: each estimate, and for a posterior its limits."""
+    subject, answers = context.subject, cast("Any", context.subject.answers)
+    options = {"draws": True} if subject.bayesian else {}
+    found = {"icc": answers.icc(**options)} if subject.design.groupings else {}
+    if level_columns(subject.design.fixed):  # a line through zero has no share of the variance
+        found |= answers.r2(**options)
+    values = {
+        name: [own.mean(), *context.credible.limits(own.ravel())] if subject.bayesian else [own]
+        for name, own in found.items()
+    }
+    return {name: own for name, own in values.items() if math.isfinite(own[0])}
 
 
 def _shares(context: Context) -> Iterator[Block]:
     subject, mixed = context.subject, bool(context.subject.design.groupings)
-    r2, square = subject.answers.r2(), "R\N{SUPERSCRIPT TWO}"
-    marginal, conditional, icc = (
-        r2["marginal"],
-        r2["conditional"],
-        subject.answers.icc() if mixed else math.nan,
+    values, square = _share_values(context), "R\N{SUPERSCRIPT TWO}"
+    icc, marginal, conditional = (
+        values.get(name, [math.nan])[0] for name in ("icc", "marginal", "conditional")
     )
-    if not level_columns(subject.design.fixed):  # a line through zero has no share of the variance
-        marginal = conditional = math.nan
-    found = (
-        {"ICC": icc, f"marginal {square}": marginal, f"conditional {square}": conditional}
+    labels = (
+        {"icc": "ICC", "marginal": f"marginal {square}", "conditional": f"conditional {square}"}
         if mixed
-        else {square: marginal}
+        else {"marginal": square}
     )
-    rows = [[name, f"{value:.3f}"] for name, value in found.items() if math.isfinite(value)]
+    rows = [
+        [label, *(f"{own:.3f}" for own in values[name])]
+        for name, label in labels.items()
+        if name in values
+    ]
     if isinstance(result := subject.result, Fitted):
         rows += [line.split() for line in survival_lines(result) if line.startswith("concordance")]
         rows += [
@@ -190,11 +210,12 @@ def _shares(context: Context) -> Iterator[Block]:
         ]
     yield Table(
         "Shares of the variance" + ", and fit" * (not subject.bayesian),
-        Grid(["measure", "value"], rows, 1),
+        Grid(["measure", "value", *context.ends * subject.bayesian], rows, 1),
     )
+    ends = [f"{own:.0%}" for own in values.get("icc", [])[1:]]
     yield from paragraph(
-        f"Of the variance that the fixed effects leave, {icc:.0%} lies between groups (the ICC)."
-        * math.isfinite(icc),
+        f"Of the variance that the fixed effects leave, {icc:.0%} lies between groups"
+        f"{f' {context.limits(*ends)}' if ends else ''}. That is the ICC." * math.isfinite(icc),
         f"The fixed effects account for {marginal:.0%} of all the "
         f"variance{f', and with the group effects {conditional:.0%}' * mixed}."
         * math.isfinite(marginal),
