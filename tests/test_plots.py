@@ -281,3 +281,9 @@ def test_jitter_is_unrelated_to_randomised_residuals():
     posterior = ranef.sample("Surv(week, arrest) ~ fin", rossi, "weibull", seed=1)
     places, values = points(posterior.plot("residuals").axes[1])[rossi["arrest"] == 0].T
     assert abs(stats.spearmanr(places - places.round(), values).statistic) < 0.2
+
+
+def test_the_diagram_has_the_dispersions_columns_and_priors():
+    priors = {"sigma": "exponential(1)"}
+    posterior = ranef.sample("y ~ x", MIXED, dispersion="~ 0 + f", priors=priors, seed=1)
+    assert {"f", "log sigma", "sigma(f[q]) ~ exponential(1)"} <= texts(posterior.plot("diagram"))

@@ -264,3 +264,13 @@ def test_a_posteriors_icc_and_correlation_have_their_intervals(plain):
     assert f"between groups (90% credible interval {low:.0%} to {high:.0%})" in text
     low, high = posterior.correlations(0.9).iloc[0, -2:]
     assert f"{low:.2f} to {high:.2f}). The interval includes 0" in text
+
+
+@pytest.mark.parametrize("verb", [ranef.fit, ranef.sample])
+def test_each_level_keeps_its_own_sigma(plain, verb):
+    own = verb("y ~ x", MIXED, dispersion="~ 0 + f")
+    column = ranef.side_by_side(own).set_index("").iloc[:, 0]
+    assert "sigma" not in column
+    assert float(column["sigma(f[p])"]) == approx(own.sigma, abs=1e-3)
+    assert float(column["sigma(f[q])"]) != approx(own.sigma, abs=1e-3)
+    assert f"is {own.sigma:.2f} for f[p]." in plain(own)

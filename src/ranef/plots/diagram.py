@@ -86,23 +86,19 @@ class Plate(NamedTuple):
 
 def diagram(view: View) -> Picture:
     design = view.design
-    fixed, spreads, rest = _parameters(view)
+    fixed, spreads, rest, further = _parameters(view)
     tops, effects, plates = _upper_rows(view, fixed, spreads)
     bend = max([box.bottom for box in tops] + [plate.bottom for plate in plates])
     middle = (tops[0].x - tops[0].width / 2 + tops[-1].x + tops[-1].width / 2) / 2
     inputs, predictor, outcome, rest = _lower_rows(view, rest, middle, bend + GAP)
-    plates.append(
-        _plate(
-            [own for own in (predictor, outcome, inputs) if own],
-            0.0,
-            counted(design.length, "row"),
-        )
-    )
-    boxes = [own for own in (*tops, *effects, inputs, predictor, outcome, rest) if own]
+    causes, sides, further = _side_row(view, further, outcome, (inputs.bottom, rest.bottom))
+    rows = [own for own in (predictor, outcome, inputs, causes, sides) if own]
+    plates.append(_plate(rows, 0.0, counted(design.length, "row")))
+    boxes = [own for own in (*tops, *effects, *rows, rest, further) if own]
 
     low = min(own.x - own.width / 2 for own in boxes) - 3 * MARGIN
     high = max(own.x + own.width / 2 for own in boxes) + 3 * MARGIN
-    bottom = max(plates[-1].bottom, rest.bottom)
+    bottom = max(plates[-1].bottom, rest.bottom, further.bottom)
     picture = Picture.of(
         bottom + 0.3,
         "The model",
@@ -124,6 +120,10 @@ def diagram(view: View) -> Picture:
     _fan(axes, [own for own in (tops[0], *effects) if own], predictor, bend)
     _sideways(axes, inputs, predictor)
     _sideways(axes, rest, outcome)
+    if sides:
+        _sideways(axes, causes, sides)
+        _sideways(axes, further, sides)
+        _arrow(axes, (sides.x, sides.top), (outcome.x, outcome.bottom))
     return picture
 
 
@@ -154,8 +154,9 @@ def _lower_rows(view: View, rest: Box, x: float, top: float) -> tuple[Box, Box, 
     predictor = _box([_predictor_name(view)], PARAMETER)._replace(x=x, top=top + MARGIN)
     outcome = _box([view.name(design.formula.response), f"~ {view.subject.family.title}"], DATA)
     outcome = outcome._replace(x=x, top=predictor.bottom + GAP)
+    columns = [*design.formula.predictor_columns(True, False, ()), *design.formula.strata_columns()]
     inputs, reach = (
-        _box([view.name(own) for own in view.inputs], DATA),
+        _box([view.name(own) for own in dict.fromkeys(columns)], DATA),
         max(predictor.width, outcome.width) / 2,
     )
     inputs = inputs._replace(x=x - reach - GAP - inputs.width / 2, top=predictor.top)
@@ -164,6 +165,35 @@ def _lower_rows(view: View, rest: Box, x: float, top: float) -> tuple[Box, Box, 
         top=outcome.top + (outcome.height - rest.height) / 2,
     )
     return inputs, predictor, outcome, rest
+
+
+def _side_row(
+    view: View, further: Box, outcome: Box, floors: Sequence[float]
+) -> tuple[Box, Box, Box]:
+    """Below the outcome: the one-sided formulas' columns, their predictors and their parameters."""
+    formula, family = view.design.formula, view.subject.family
+    titles = {
+        "dispersion": f"log {family.scale_name}",
+        "zero_inflation": "logit of an extra zero",
+    }
+    nodes = (node for own in formula.sides.values() for term in own.terms for node in term)
+    columns = dict.fromkeys(name for node in nodes for name in node.columns())
+    causes = _box([view.name(own) for own in columns], DATA)
+    sides = _box([titles[own] for own in view.design.sides], PARAMETER)
+    if not sides:
+        return causes, sides, further
+    half = max(own.height for own in (causes, sides, further)) / 2
+    level = max(outcome.bottom + GAP + sides.height / 2, max(floors) + MARGIN + half)
+    reach = max(sides.width, outcome.width) / 2
+
+    def placed(box: Box, shift: float) -> Box:
+        return box._replace(x=outcome.x + shift, top=level - box.height / 2)
+
+    return (
+        placed(causes, -reach - GAP - causes.width / 2),
+        placed(sides, 0.0),
+        placed(further, reach + 1.3 * GAP + further.width / 2),
+    )
 
 
 def _predictor_name(view: View) -> str:
@@ -175,8 +205,10 @@ def _predictor_name(view: View) -> str:
     return "mean" if family.link.name == "identity" else f"{family.link.name} of the mean"
 
 
-def _parameters(view: View) -> tuple[Box, list[Box], Box]:
-    """The coefficients, each grouping's sds and correlations, and the rest, with any priors."""
+def _parameters(view: View) -> tuple[Box, list[Box], Box, Box]:
+    """With any priors: the coefficients, each grouping's sds and correlations, the outcome's other
+    parameters, and those of the one-sided formulas.
+    """
     subject, design, family = view.subject, view.design, view.subject.family
     priors = (
         subject.result.specification.priors.named if isinstance(subject.result, Sampled) else {}
@@ -203,14 +235,22 @@ def _parameters(view: View) -> tuple[Box, list[Box], Box]:
     rest = [
         own
         for side in family.predictors[1:]
-        for own in found.get(side) or names.scale_names(design, family, side).values()
+        if side not in design.sides
+        for own in names.scale_names(design, family, side).values()
     ]
+    further = []
+    for side in design.sides:  # a prior may be for a coefficient's exponential
+        positives = names.scale_names(design, family, side)
+        further += [
+            positives[j] if positives.get(j) in priors else own for j, own in enumerate(found[side])
+        ]
     rest += found.get("thresholds", []) + ["baseline hazard"] * family.free_baseline
     rest += [f"{design.series.residual.kind} correlation"] if design.series else []
     return (
         _box(fixed, PARAMETER),
         [_box(list(spreads(own.name)), PARAMETER) for own in design.groupings[:MOST_GROUPINGS]],
         _box([stated(own, view.name(own)) for own in rest], PARAMETER),
+        _box([stated(own, view.name(own)) for own in further], PARAMETER),
     )
 
 

@@ -3,13 +3,15 @@
 import math
 from collections.abc import Iterator, Sequence
 
+import numpy as np
 import pandas as pd
 
-from ranef.families.names import cor_name, sd_name
+from ranef.families.names import cor_name, scale_names, sd_name
 from ranef.inference.coefficients import Scale, scale_name
 from ranef.inference.compare import criteria
 from ranef.inference.subject import Subject
 from ranef.likelihood.estimate import Fitted
+from ranef.report.description import scale_place
 from ranef.report.numbers import significant, to_precision
 
 Cells = Iterator[tuple[str, str]]
@@ -21,7 +23,10 @@ def model_table(
     """Each part has the rows of any model, in the order of their first appearance."""
     parts = [
         [dict(_coefficients(own, scale, show)) for own in subjects],
-        *([dict(part(own)) for own in subjects] for part in (_spreads, _sizes, _scores)),
+        *(
+            [dict(part(own)) for own in subjects]
+            for part in (_spreads, _dispersions, _sizes, _scores)
+        ),
     ]
     rows = [
         [label, *(own.get(label, "") for own in part)]
@@ -65,10 +70,23 @@ def _spreads(subject: Subject) -> Cells:
         yield cor_name(group, term, other), "-" if math.isnan(value) else f"{value:z.2f}"
 
 
-def _sizes(subject: Subject) -> Cells:
+def _dispersions(subject: Subject) -> Cells:
+    """The sigma or shape, or that of each level which has its own."""
+    design, family, result = subject.design, subject.family, subject.result
+    if len(named := scale_names(design, family, "dispersion")) > 1:
+        values = (
+            np.exp(result.estimate.coefficients["dispersion"].values)
+            if isinstance(result, Fitted)
+            else np.exp(result.coefficients["dispersion"]).mean(1)
+        )
+        yield from ((name, significant(values[j])) for j, name in named.items())
+        return
     for name, value in (("sigma", subject.answers.sigma), ("shape", subject.answers.shape)):
         if value is not None:
-            yield name, significant(value)
+            yield name + scale_place(design), significant(value)
+
+
+def _sizes(subject: Subject) -> Cells:
     for name, origin in subject.design.encoder.origins.items():
         if subject.design.holds_dates(name) and not subject.design.is_factor(name):
             yield f"day 0 of {name}", subject.design.spelled(name, origin)

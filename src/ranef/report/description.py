@@ -9,6 +9,7 @@ from ranef.design.design import Design
 from ranef.design.streamed import Streamed
 from ranef.errors import counted
 from ranef.families.family import Observed, Times
+from ranef.families.names import level_columns
 from ranef.formula.terms import term_name
 from ranef.likelihood.estimate import Fitted
 from ranef.likelihood.probing import Probing
@@ -144,3 +145,13 @@ def baselines(design: Design) -> list[str]:
     parts = (part for term in design.fixed.terms for part in term.parts)
     found = (f"{p.variable} = {p.levels[0]}" for p in parts if p.levels and p.width < len(p.levels))
     return list(dict.fromkeys(found))
+
+
+def scale_place(design: Design) -> str:
+    """Where the one sigma or shape that a model quotes applies, if it is not everywhere."""
+    if (columns := design.sides.get("dispersion")) is None:
+        return ""
+    if len(levels := level_columns(columns)) < 2:
+        return " at the dispersion's baseline"
+    others = ", with the dispersion's other columns at 0" * (columns.width > len(levels))
+    return f" for {columns.names[levels[0]]}{others}"

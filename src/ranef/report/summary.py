@@ -15,7 +15,7 @@ from ranef.inference.survival.diagnostics import concordance, overall_tests
 from ranef.inference.variances import correlations
 from ranef.inference.wald import Wald
 from ranef.likelihood.estimate import Fitted
-from ranef.report.description import baselines, model_lines, title
+from ranef.report.description import baselines, model_lines, scale_place, title
 from ranef.report.document import Document, Grid, Section
 from ranef.report.notes import all_notes
 from ranef.report.numbers import p_value, significant, to_precision
@@ -102,13 +102,13 @@ def survival_lines(fitted: Fitted) -> Iterator[str]:
 
 def spread_lines(fitted: Fitted) -> Iterator[str]:
     design, family, _, estimate = fitted
-    baseline = "dispersion" in design.sides
+    place = scale_place(design)
     if family.scale_name == "shape" and estimate.scale is not None:
-        infinite = not baseline and estimate.coefficients["dispersion"].infinite.any()
+        infinite = not place and estimate.coefficients["dispersion"].infinite.any()
         shape = "infinite" if infinite else significant(estimate.scale)
-        yield f"shape {shape}{' at the baseline' * baseline}"
-    elif baseline:
-        yield "The residual's is at the dispersion's baseline."
+        yield f"shape {shape}{place}"
+    elif place:
+        yield f"The residual's is{place}."
     if design.series and design.series.residual.kind != "us":
         (_, term, other), value = correlations(fitted).popitem()
         yield (

@@ -10,6 +10,7 @@ from ranef.inference.compare import criteria
 from ranef.inference.refits.group_tests import group_test_table
 from ranef.likelihood.estimate import Fitted
 from ranef.report.blocks import Block, Heading, Table
+from ranef.report.description import scale_place
 from ranef.report.document import Grid
 from ranef.report.numbers import p_value, significant, to_precision
 from ranef.report.parts.context import (
@@ -96,8 +97,8 @@ def _tests(fitted: Fitted) -> Iterator[Block]:
 def _spreads(context: Context) -> Iterator[str]:
     link = context.subject.family.link.name
     scale = f" on the {link} scale" * (link != "identity")
-    baseline = " at the dispersion's baseline" * ("dispersion" in context.subject.design.sides)
-    baseline += " for a weight of 1" * bool(
+    place = scale_place(context.subject.design)
+    place += " for a weight of 1" * bool(
         context.subject.family.name == "gaussian" and context.subject.design.weights_name
     )
     fixed = context.coefficients("link").set_index("term")["estimate"]
@@ -107,7 +108,7 @@ def _spreads(context: Context) -> Iterator[str]:
         if not term:
             yield (
                 f"The residual's {'scale' if context.subject.family.name == 'student' else 'sd'}, "
-                f"the scatter of rows about their fitted values, is {_rough(sd)}{baseline}."
+                f"the scatter of rows about their fitted values, is {_rough(sd)}{place}."
             )
         elif sd == 0:
             yield (
@@ -138,10 +139,7 @@ def _shape(context: Context) -> str:
     subject, shape = context.subject, context.subject.answers.shape
     if shape is None or not math.isfinite(shape):
         return ""
-    opening = (
-        "The shape is "
-        f"{significant(shape)}{' at the baseline' * ('dispersion' in subject.design.sides)}"
-    )
+    opening = f"The shape is {significant(shape)}{scale_place(subject.design)}"
     if subject.family.proportional:
         return (
             f"{opening}: the estimated hazard {'rises' if shape > 1 else 'falls'} with time, "
