@@ -274,3 +274,12 @@ def test_each_level_keeps_its_own_sigma(plain, verb):
     assert float(column["sigma(f[p])"]) == approx(own.sigma, abs=1e-3)
     assert float(column["sigma(f[q])"]) != approx(own.sigma, abs=1e-3)
     assert f"is {own.sigma:.2f} for f[p]." in plain(own)
+
+
+def test_indicators_shapes_and_influence_are_called_what_they_are(plain):
+    data = MIXED.assign(on=1 * (MIXED["x"] > 2))
+    text = plain(ranef.sample("Surv(time, event) ~ on", data, "weibull", seed=1))
+    assert "A move in on from 0 to 1 goes with" in text
+    assert "Shape of the distribution" in text
+    assert "Variance components" not in text
+    assert re.search(r"up to [\d.]+ is ordinary. Nothing to do", plain(model("linear")))

@@ -44,18 +44,13 @@ def check_table(evidence: Evidence, hazards: pd.DataFrame | None = None) -> pd.D
         rows += _normality(f"normality of {group}: {term}", values, remedy)
     rows += _collinearity(evidence.model.design)
     for group, (level, term, shift, expected) in evidence.influence.items():
-        finding = f"Without {level!r}, {term!r} moves by {shift:.1f} standard errors."
-        remedy = "Check that group's data, and report the results with and without it."
-        rows.append(
-            _row(
-                f"influence of {group}",
-                shift,
-                math.nan,
-                shift > max(SHIFT, expected),
-                finding,
-                remedy,
-            )
+        limit = max(SHIFT, expected)
+        finding = (
+            f"Without {level!r}, {term!r} moves by {shift:.1f} standard errors. For the most "
+            f"influential of these groups, up to {limit:.1f} is ordinary."
         )
+        remedy = "Check that group's data, and report the results with and without it."
+        rows.append(_row(f"influence of {group}", shift, math.nan, shift > limit, finding, remedy))
     rows += _count_checks(evidence)
     if hazards is not None and len(hazards := hazards.dropna()):
         statistic, p = hazards[["statistic", "p_value"]].iloc[-1]

@@ -195,6 +195,11 @@ def _difference(context: Context, row: Any, pieces: list[Piece], places: list[st
 
 def _step(context: Context, piece: Piece) -> str:
     if piece.level is None:
-        days = str(piece.part.variable).strip("`") in context.subject.design.encoder.origins
+        design = context.subject.design
+        days = str(piece.part.variable).strip("`") in design.encoder.origins
+        if not days and np.array_equal(
+            np.unique(design.rows.variables[piece.part.variable]), [0, 1]
+        ):
+            return f"a move in {piece.part.variable} from 0 to 1"
         return f"each further {'day' if days else 'unit'} of {piece.part.variable}"
     return f"a move in {piece.part.variable} from the baseline {piece.baseline} to {piece.level}"

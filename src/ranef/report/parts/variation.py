@@ -31,23 +31,22 @@ MOST_GROUPINGS, STRONG = 3, 0.3
 def variation(context: Context) -> Iterator[Block]:
     result, design = context.subject.result, context.subject.design
     yield Heading("Variation")
+    lines = []
     if isinstance(result, Fitted):
-        grid, lines = (
-            variance_grid(result, context.variances),
-            [
-                f"{own[0].upper()}{own[1:].rstrip('.')}."
-                for own in spread_lines(result)
-                if not own.startswith(("shape", "The residual's"))
-            ],
-        )
+        if grid := variance_grid(result, context.variances):
+            yield Table("Variance components", grid)
+        lines = [
+            f"{own[0].upper()}{own[1:].rstrip('.')}."
+            for own in spread_lines(result)
+            if not own.startswith(("shape", "The residual's"))
+        ]
     else:
-        interval = context.credible
-        others = parameter_table(result, False, interval).iloc[
+        others = parameter_table(result, False, context.credible).iloc[
             sum(map(len, result.terms.values())) :
         ]
-        grid, lines = parameter_grid(others, "parameter", interval) if len(others) else None, []
-    if grid:
-        yield Table("Variance components", grid)
+        for shapes, own in others.groupby(others["name"].str.startswith(("shape", "nu"))):
+            caption = "Shape of the distribution" if shapes else "Variance components"
+            yield Table(caption, parameter_grid(own, "parameter", context.credible))
     yield from points(
         *list(_spreads(context))[:MOST_SENTENCES],
         *list(_correlations(context))[:3],
