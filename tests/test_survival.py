@@ -275,3 +275,11 @@ def test_kaplan_meier_warns_if_late_entry_empties_the_risk_set():
     with pytest.warns(ranef.RanefWarning, match="falls to 0 at time 1.*2 rows had yet to enter"):
         curves = ranef.kaplan_meier("Surv(entry, time, event) ~ 1", data)
     assert curves.table()["time"].tolist() == [1, 7]
+
+
+@pytest.mark.parametrize("verb", [ranef.fit, ranef.sample])
+def test_curves_without_new_rows_are_for_the_fitted_ones(rossi, verb):
+    model = verb("Surv(week, arrest) ~ 1", rossi, "weibull")
+    assert model.survival(times=[26, 52]).equals(model.survival(rossi, [26, 52]))
+    with pytest.raises(ranef.RanefError, match="The times must be"):
+        model.survival(rossi)

@@ -148,8 +148,8 @@ class Posterior(MeanAnswers):
 
     def survival(
         self,
-        new: Any,
-        times: Any,
+        new: Any = None,
+        times: Any = None,
         groups: Groups = True,
         level: float = 0.95,
         interval: str = EQUAL_TAILED,
@@ -159,8 +159,8 @@ class Posterior(MeanAnswers):
 
     def hazard(
         self,
-        new: Any,
-        times: Any,
+        new: Any = None,
+        times: Any = None,
         groups: Groups = True,
         level: float = 0.95,
         cumulative: bool = False,
@@ -172,8 +172,8 @@ class Posterior(MeanAnswers):
 
     def restricted_mean(
         self,
-        new: Any,
-        times: Any,
+        new: Any = None,
+        times: Any = None,
         groups: Groups = True,
         level: float = 0.95,
         interval: str = EQUAL_TAILED,

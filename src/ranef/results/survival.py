@@ -30,15 +30,15 @@ class SurvivalAnswers(MeanAnswers):
         return diagnostics.concordance(self._fitted)
 
     def survival(
-        self, new: Any, times: Any, groups: Groups = True, level: float = 0.95
+        self, new: Any = None, times: Any = None, groups: Groups = True, level: float = 0.95
     ) -> pd.DataFrame:
         """The chance of no event by each time, with its band."""
         return self._curve("survival", new, times, groups, level)
 
     def hazard(
         self,
-        new: Any,
-        times: Any,
+        new: Any = None,
+        times: Any = None,
         groups: Groups = True,
         level: float = 0.95,
         cumulative: bool = False,
@@ -49,7 +49,7 @@ class SurvivalAnswers(MeanAnswers):
         )
 
     def restricted_mean(
-        self, new: Any, times: Any, groups: Groups = True, level: float = 0.95
+        self, new: Any = None, times: Any = None, groups: Groups = True, level: float = 0.95
     ) -> pd.DataFrame:
         """The mean time without an event up to each time: the area under the survival curve."""
         return self._curve("restricted_mean", new, times, groups, level)
