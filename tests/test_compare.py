@@ -96,3 +96,12 @@ def test_group_terms_are_tested_only_if_nested(sleep, small, large, nested):
     data = sleep.assign(half=np.where(sleep["Days"] < 5, "early", "late"))
     fits = (ranef.fit(f"Reaction ~ Days + {bars}", data) for bars in (small, large))
     assert np.isfinite(ranef.compare(*fits)["p_value"][1]) == nested
+
+
+def test_names_and_mixed_methods(sleep, sleep_fit):
+    fits = [ranef.fit(f"Reaction ~ {own}", sleep, method="ML") for own in ("1", "Days")]
+    assert ranef.compare(*fits, names=["flat", "line"])["model"].tolist() == ["flat", "line"]
+    with pytest.raises(ranef.RanefError, match="one name for each"):
+        ranef.compare(*fits, names=["flat"])
+    with pytest.raises(ranef.RanefError, match="no score in common"):
+        ranef.compare(sleep_fit, ranef.sample("Reaction ~ Days", sleep, seed=1))

@@ -218,7 +218,10 @@ def sample(
 
 
 def compare(
-    *models: Fit | Posterior | CrossValidation, bootstrap: int = 0, seed: int = 0
+    *models: Fit | Posterior | CrossValidation,
+    names: Sequence[str] | None = None,
+    bootstrap: int = 0,
+    seed: int = 0,
 ) -> pd.DataFrame:
     """One row for each model, in order. They must share their rows and response.
 
@@ -229,26 +232,40 @@ def compare(
 
     Posteriors, or results of their `loo` or `kfold`, get elpd, its difference from the best with
     that difference's standard error, stacking weights and a verdict.
+
+    `names` stand in the column "model", in place of the formulas.
     """
     fits = [
         (own._with_rows if bootstrap else own)._fitted for own in models if isinstance(own, Fit)
     ]
     others = [own for own in models if isinstance(own, Posterior | CrossValidation)]
+    if fits and others:
+        raise RanefError(
+            "A fit by likelihood and a Bayesian model have no score in common. To rank two or "
+            "more models, fit them all in the same way."
+        )
     if len(models) < 2 or len(models) not in (len(fits), len(others)):
         raise RanefError(
             "compare takes two or more fits, as in compare(smaller, larger), or two or more "
             "posteriors."
         )
+    named = {} if names is None else {"model": _titles(names, len(models))}
     with reporting_memory():
         if fits:
             return comparison_table(
                 fits, whole("bootstrap", bootstrap, 0, MAX_RESAMPLES), whole("seed", seed, 0)
-            )
+            ).assign(**named)
         require_choice("For posteriors, bootstrap", bootstrap, [0])
         check_same_data([own._observed for own in others])
         return predictive_table(
             [own.loo() if isinstance(own, Posterior) else own for own in others]
-        )
+        ).assign(**named)
+
+
+def _titles(names: Sequence[str], count: int) -> list[str]:
+    if len(titles := list(map(str, _listed(names)))) != count:
+        raise RanefError(f"names must have one name for each of the {count} models.")
+    return titles
 
 
 def side_by_side(
@@ -272,10 +289,8 @@ def side_by_side(
     titles = (
         [f"Model {number + 1}" for number in range(len(models))]
         if names is None
-        else list(map(str, _listed(names)))
+        else _titles(names, len(models))
     )
-    if len(titles) != len(models):
-        raise RanefError(f"names must have one name for each of the {len(models)} models.")
     return model_table([own._subject for own in models], titles, scale, show)
 
 
