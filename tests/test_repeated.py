@@ -236,9 +236,22 @@ def test_the_worked_steps():
         "-0.605449",
         "2.03706",
         "+ 2 ",
+        "(6.87167 - 0.125) / 2 = 3.37333",
     ):
         assert shown in str(steps)
     assert steps._repr_html_().count("<mtable>") == 6
+
+
+@pytest.mark.filterwarnings("ignore::ranef.RanefWarning")
+def test_the_worked_steps_give_f_as_a_ratio_and_tell_of_pooling(oats):
+    fit = ranef.fit("长势 ~ 施肥 + (1 | 植物种类)", ranef.datasets.load("plant_growth"))
+    tests = fit.explain().sections[-1]
+    assert tests.grid.rows[0][2:5] == ["6.87167 / 0.103333", "66.50", "2, 3"]
+    assert "pools the mean squares of 植物种类 and Residual" in tests.lines[1]
+    formula = "yield ~ Variety + factor(nitro) + (1 | Block/Variety)"
+    for data, errors in ((oats, ["Block:Variety", "Residual"]), (oats[3:], ["-", "-"])):
+        rows = ranef.fit(formula, data).explain().sections[-1].grid.rows
+        assert [row[1] for row in rows] == errors
 
 
 def test_the_worked_steps_are_abridged_and_keep_text_as_text():

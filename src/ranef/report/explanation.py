@@ -1,28 +1,24 @@
-"""The worked steps of a linear model, from its equation to the solution of Henderson's."""
+"""The worked steps of a linear model, from its equation through Henderson's to the F tests."""
 
-import math
 from collections.abc import Iterator, Sequence
-from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 
-from ranef.algebra.pattern import find_pattern
 from ranef.errors import RanefError
 from ranef.families import names
 from ranef.inference.variances import sds
+from ranef.inference.wald import SATTERTHWAITE
 from ranef.likelihood.estimate import Fitted
-from ranef.likelihood.linear.fit import linear_problem
-from ranef.likelihood.linear.squares import sums_of_squares
-from ranef.likelihood.products import cross_products
 from ranef.report import mathml
 from ranef.report.document import Document, Grid, Section
+from ranef.report.squares import SIGMA, MeanSquares, number
 from ranef.runtime.arrays import Floats
 
 MOST_ROWS, MOST_COLUMNS = 10, 4
 """Of X, and of Z. A larger matrix shows its first few and its last."""
 GAP = "\N{HORIZONTAL ELLIPSIS}"
-SIGMA, LAMBDA = "\N{GREEK SMALL LETTER SIGMA}\N{SUPERSCRIPT TWO}", "\N{GREEK SMALL LETTER LAMDA}"
+LAMBDA = "\N{GREEK SMALL LETTER LAMDA}"
 
 
 class Unknown(NamedTuple):
@@ -34,20 +30,22 @@ class Unknown(NamedTuple):
     """Its group column and level."""
 
 
-def explain(fitted: Fitted) -> Document:
+def explain(fitted: Fitted, anova: int = 3, df: str = SATTERTHWAITE) -> Document:
     if not fitted.family.linear or fitted.design.formula.options:
         raise RanefError(
             "The worked steps are for a linear model whose residuals are independent, with one "
             "variance. Fit it without another family, link, dispersion or residual structure."
         )
     fixed, random, ratios = _fixed(fitted), _random(fitted), _ratios(fitted)
+    squares = MeanSquares.of(fitted)
     steps = [
         _model(fitted),
         _matrices(fitted, fixed, random),
-        _squares(fitted),
-        _variances(fitted, ratios),
+        squares.section(),
+        _variances(fitted, ratios, squares),
         _equations(fitted, [*fixed, *random], ratios),
         _solution([*fixed, *random], bool(random)),
+        *squares.tests(fitted, anova, df),
     ]
     return Document(
         [Section(f"{n}. {s.title}", s.grid, s.lines, s.math) for n, s in enumerate(steps, 1)]
@@ -56,10 +54,6 @@ def explain(fitted: Fitted) -> Document:
 
 def _abridged(count: int, most: int) -> list[int | None]:
     return [*range(count)] if count <= most else [*range(most - 2), None, count - 1]
-
-
-def _number(value: float) -> str:
-    return "\N{INFINITY}" if math.isinf(value) else f"{value:z.6g}"
 
 
 def _fixed(fitted: Fitted) -> list[Unknown | None]:
@@ -144,7 +138,7 @@ def _matrices(fitted: Fitted, fixed: list[Unknown | None], random: list[Unknown 
         **{name: own for name, own in parts.items() if own},
     }
     cells = {
-        name: [[GAP if c is None or r is None else _number(c.column[r]) for c in own] for r in rows]
+        name: [[GAP if c is None or r is None else number(c.column[r]) for c in own] for r in rows]
         for name, own in named.items()
     }
     header = [GAP if c is None else f"{name}: {c.name}" for name, own in named.items() for c in own]
@@ -163,65 +157,20 @@ def _matrices(fitted: Fitted, fixed: list[Unknown | None], random: list[Unknown 
     return Section("The data as matrices", grid, lines, mathml.row(typeset))
 
 
-def _squares(fitted: Fitted) -> Section:
-    design = fitted.design
-    products = cross_products(design, fitted.response.values, design.rows.weights)
-    transform, kept, _ = products.fixed_basis
-    problem = linear_problem(design, products, "REML", find_pattern(products.layout))
-    df, sums, expected = sums_of_squares(design, problem, products.layout)
-    unit, rows = transform[-1, -1] ** -2, []
-    # In the orthonormal basis, y's coordinates are the roots of the sequential sums of squares.
-    along = np.zeros(kept.size)
-    along[kept] = np.linalg.inv(transform[kept])[:, -1] ** 2
-    for term in (term for term in design.fixed.terms if term.parts and kept[term.span].any()):
-        count, total = int(kept[term.span].sum()), along[term.span].sum()
-        rows.append([term.name, str(count), _number(total), _number(total / count), ""])
-    labels = [
-        f"{own.name}: {name}" if own.width > 1 else own.name
-        for own in design.groupings
-        for name in own.names
-    ]
-    plain = products.cone.size == products.cone.order
-    multiples = expected[:, :-1] / np.square(products.group_basis.diagonal()) / df.clip(1)[:, None]
-    for label, count, total, own in compress(
-        zip([*labels, "Residual"], df, sums * unit, multiples, strict=True), df > 0
-    ):
-        terms = (
-            f" + {_number(k)} {SIGMA}({name})"
-            for k, name in zip(own, labels, strict=True)
-            if k > 1e-6 * own.max()
-        )
-        rows.append(
-            [
-                label,
-                f"{count:.0f}",
-                _number(total),
-                _number(total / count),
-                (SIGMA + "".join(terms)) * plain,
-            ]
-        )
-    header = ["source", "df", "sum of squares", "mean square", "expected mean square" * plain]
-    lines = [
-        "Fixed terms are taken in order, without the groups. A group effect is taken as fixed, "
-        "after the fixed terms and the other effects that do not contain it."
-    ]
-    return Section("Sums of squares", Grid(header, rows, 1), lines)
-
-
-def _variances(fitted: Fitted, ratios: Floats) -> Section:
+def _variances(fitted: Fitted, ratios: Floats, squares: MeanSquares) -> Section:
     method, found = fitted.estimate.method, sds(fitted)
     rows = [
-        [group, term, _number(sd**2), _number(ratio) if group != "Residual" else ""]
+        [group, term, number(sd**2), number(ratio) if group != "Residual" else ""]
         for ((group, term), sd), ratio in zip(found.items(), [*ratios.diagonal(), 0], strict=True)
     ]
     return Section(
         "The variances",
         Grid(["group", "term", "variance", LAMBDA], rows, 2),
-        list(_variance_lines(method, ratios)),
+        list(_variance_lines(method, ratios, squares)),
     )
 
 
-def _variance_lines(method: str, ratios: Floats) -> Iterator[str]:
+def _variance_lines(method: str, ratios: Floats, squares: MeanSquares) -> Iterator[str]:
     if method == "ANOVA":
         yield "Setting each mean square equal to its expected value gives these variances."
     else:
@@ -230,6 +179,7 @@ def _variance_lines(method: str, ratios: Floats) -> Iterator[str]:
             "With balanced data and no zero variance, REML gives the values at which each mean "
             "square equals its expected value."
         )
+    yield from squares.arithmetic()
     if ratios.size:
         yield (
             f"{LAMBDA} is the residual's variance over the effect's. The larger it is, the more "
@@ -255,7 +205,7 @@ def _equations(fitted: Fitted, unknowns: list[Unknown | None], ratios: Floats) -
         if a is None or b is None:
             return GAP
         linked = a.effect and b.effect and a.effect[1] == b.effect[1]
-        return _number(
+        return number(
             float(a.column * scale @ b.column)
             + (ratios[a.effect[0], b.effect[0]] if a.effect and b.effect and linked else 0)
         )
@@ -300,7 +250,7 @@ def _equations(fitted: Fitted, unknowns: list[Unknown | None], ratios: Floats) -
 
 
 def _solution(unknowns: list[Unknown | None], mixed: bool) -> Section:
-    rows = [[GAP, GAP] if own is None else [own.name, _number(own.value)] for own in unknowns]
+    rows = [[GAP, GAP] if own is None else [own.name, number(own.value)] for own in unknowns]
     lines = [
         "The coefficients are those of generalised least squares, and the group effects their "
         "best linear predictions."

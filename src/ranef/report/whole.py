@@ -80,4 +80,4 @@ def _steps(context: Context) -> Iterator[Block]:
         and design.rows.length <= MOST_WORKED_ROWS
     ):
         yield Heading("Worked steps")
-        yield from explain(result).sections
+        yield from explain(result, **context.among("anova", "df")).sections
