@@ -287,3 +287,19 @@ def test_the_diagram_has_the_dispersions_columns_and_priors():
     priors = {"sigma": "exponential(1)"}
     posterior = ranef.sample("y ~ x", MIXED, dispersion="~ 0 + f", priors=priors, seed=1)
     assert {"f", "log sigma", "sigma(f[q]) ~ exponential(1)"} <= texts(posterior.plot("diagram"))
+
+
+@pytest.mark.parametrize("formula", ["y ~ 0 + f + f:x", "y ~ f * x + (1 | a)"])
+def test_a_fixed_factor_serves_as_the_group(formula):
+    fit = ranef.fit(formula, MIXED, dispersion="~ 0 + f")
+    axes = fit.plot("groups", group="f").axes[1]
+    x, line = axes.lines[0].get_data()
+    assert points(axes) == approx(MIXED.query("f == 'q'")[["x", "y"]].to_numpy())
+    assert line == approx(fit.predict({"f": "q", "x": x}, groups=False)["estimate"].to_numpy())
+    bars = segments(fit.plot("densities", group="f", at={"x": 2}).axes[0])[..., 0]
+    wanted = fit.predict({"f": list("pqr"), "x": 2, "a": -1}, "observation")
+    assert bars == approx(wanted[["conf_low", "conf_high"]].to_numpy(), abs=0.15)
+    with pytest.raises(ranef.RanefError, match=r"fit one with \(1 \| b\)"):
+        fit.plot("groups", group="b")
+    with pytest.raises(ranef.RanefError, match="is the group"):
+        fit.plot("groups", group="f", at={"f": "p"})

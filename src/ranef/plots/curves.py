@@ -31,7 +31,7 @@ from ranef.plots.look import (
     series,
     swatch,
 )
-from ranef.plots.view import Scale, View
+from ranef.plots.view import Scale, Units, View
 
 
 def curves(
@@ -43,17 +43,17 @@ def curves(
     levels: Any = None,
 ) -> Picture:
     view.require_distribution("effects")
-    number = view.grouping(group)
-    axis, others = scales(view, number, x, by, at)
+    units = view.units(view.grouping(group))
+    axis, others = scales(view, units, x, by, at)
     if by is None:
-        others = view.series(_arm(view, number, [axis.name, *at]), at)
-    shown, _, choice = view.levels(number, levels, MOST_LINES)
-    lines = Lines.of(view, number, shown, axis, others)
+        others = view.series(_arm(view, units, [axis.name, *at]), at)
+    shown, _, choice = view.levels(units, levels, MOST_LINES)
+    lines = Lines.of(view, units, shown, axis, others)
     typical = view.held(view.typical(), at, others.name)
-    scenario, traits = comparable(view, number, lines, typical, at, axis.name, others.name)
+    scenario, traits = comparable(view, units, lines, typical, at, axis.name, others.name)
     values = view.line(view.subject.given(scenario.rows(lines.within)))
 
-    name = view.name(view.design.groupings[number].name)
+    name = view.name(units.name)
     averaged = (
         view.subject.family.link.name not in ("identity", "inverse") and view.centre == "mean"
     )
@@ -81,10 +81,10 @@ def curves(
     return picture
 
 
-def _arm(view: View, number: int, taken: list[str]) -> str | None:
+def _arm(view: View, units: Units, taken: list[str]) -> str | None:
     """A predictor that sorts the groups into a few kinds."""
     traits = (
-        name for name in view.traits(number) if name in view.predictors() and name not in taken
+        name for name in view.traits(units) if name in view.predictors() and name not in taken
     )
     return next((name for name in traits if view.axis(name).places.size <= len(COLOURS)), None)
 

@@ -14,7 +14,7 @@ from ranef.inference.evidence import stream
 from ranef.plots import smoothing
 from ranef.plots.lines import around
 from ranef.plots.look import BLUE, INK, RED, Picture, percent, short
-from ranef.plots.view import View
+from ranef.plots.view import Units, View
 from ranef.runtime.arrays import Floats, Integers
 from ranef.table.columns import Column, as_numbers, take
 from ranef.table.factor import Factor, examples
@@ -31,49 +31,51 @@ def densities(
     new: str = "a new one",
 ) -> Picture:
     view.require_distribution("effects")
-    number, family = view.grouping(group), view.subject.family
+    units, family = view.any_units(group, *at), view.subject.family
     show = ("mean" if family.name == "binomial" else "observation") if show is None else show
     require_choice("show", show, ["mean"] + ["observation"] * (family.name != "binomial"))
-    shown, labels, choice = view.levels(number, levels, RIDGES if levels is None else MOST_RIDGES)
+    shown, labels, choice = view.levels(units, levels, RIDGES if levels is None else MOST_RIDGES)
     typical = view.held(view.typical(), at)
-    traits = [name for name in view.traits(number) if name in typical.columns and name not in at]
-    draws = _draws(view, typical, traits, number, shown, show == "observation")
+    traits = [name for name in view.traits(units) if name in typical.columns and name not in at]
+    draws = _draws(view, typical, traits, units, shown, show == "observation")
     if choice:
         order = np.argsort(np.median(draws[:-1], 1), kind="stable")
         draws[:-1], labels = draws[order], [labels[j] for j in order]
+    draws, labels = (draws[:-1], labels) if units.fixed else (draws, [*labels, new])
 
-    name = view.name(view.design.groupings[number].name)
+    name = view.name(units.name)
     what = "one new observation" if show == "observation" else f"the {view.centre}"
-    named = [view.name(own) for own in traits if own in view.inputs]
+    named = [view.name(own) for own in traits if own in view.inputs and own not in units.defining]
     picture = Picture.of(
         0.9 + len(draws) * (0.42 if len(draws) < 10 else 0.27),
         f"The predictive distribution of {what}, by {name}",
         f"Bars hold the middle {percent(view.level)}, and dots are medians. Each shape is scaled "
         "to its own height.",
-        view.holding(typical),
+        view.holding(typical, *units.defining),
         f"The fitted groups have their own {', '.join(named[:5])}." * bool(named),
+        "A fixed factor says nothing about a new level." * units.fixed,
         choice,
     )
     axes, limits = picture.subplots(), Interval(view.level).limits(draws)
-    _ridges(axes, view, draws, show == "observation")
+    _ridges(axes, view, draws, show == "observation", shown.size)
     axes.hlines(range(len(draws)), *limits, color=INK, lw=1.0)
     axes.scatter(np.median(draws, 1), range(len(draws)), 10, INK, zorder=3)
-    axes.set_yticks(range(len(draws)), [short(str(own)) for own in (*labels, new)])
+    axes.set_yticks(range(len(draws)), [short(str(own)) for own in labels])
     axes.set_ylim(len(draws) - 0.7, -1.05)
     axes.tick_params(axis="y", length=0)
     picture.label_axes(view.outcome, name)
     return picture
 
 
-def _ridges(axes: Axes, view: View, draws: Floats, observed: bool) -> None:
-    """Bars for a few categories or counts, and otherwise smooth shapes."""
+def _ridges(axes: Axes, view: View, draws: Floats, observed: bool, seen: int) -> None:
+    """Bars for a few categories or counts, or else smooth shapes. The first `seen` were fitted."""
     family = view.subject.family
     reach = np.quantile(draws, [0.003, 0.997] if observed else [0.01, 0.99], axis=1)
     low, high = smoothing.padded(smoothing.span(reach, 0), draws, view.ceiling)
     bars = family.discrete and observed and (family.ordered or high - low < MOST_BARS)
     for place, own in enumerate(draws):
         style: dict[str, Any] = {
-            "color": RED if place == len(draws) - 1 else BLUE,
+            "color": BLUE if place < seen else RED,
             "alpha": 0.4,
             "lw": 0,
         }
@@ -98,11 +100,11 @@ def _ridges(axes: Axes, view: View, draws: Floats, observed: bool) -> None:
 
 
 def _draws(
-    view: View, typical: Scenario, traits: list[str], number: int, shown: Integers, observed: bool
+    view: View, typical: Scenario, traits: list[str], units: Units, shown: Integers, observed: bool
 ) -> Floats:
     """The last row is for a new group. Levels of crossed or inner groupings are new in all."""
-    design, subject, own = view.design, view.subject, around(view, view.design.rows.codes[number])
-    some = np.append(examples(design.rows.codes[number])[shown], design.rows.length)
+    design, subject, own = view.design, view.subject, around(view, units.codes)
+    some = np.append(examples(units.codes)[shown], design.rows.length)
     columns = {
         name: _appended(design.rows.frame.columns[name], typical.columns[name]) for name in traits
     }

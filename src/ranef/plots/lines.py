@@ -11,7 +11,7 @@ from ranef.design.groups import cross
 from ranef.design.scenario import Scenario
 from ranef.inference.evidence import stream
 from ranef.plots.look import BAND, GREY, Picture, series, swatch
-from ranef.plots.view import Scale, View
+from ranef.plots.view import Scale, Units, View
 from ranef.runtime.arrays import Codes, Floats, Integers
 from ranef.table.factor import examples
 
@@ -30,9 +30,9 @@ class Lines(NamedTuple):
     """The groupings whose effects the lines have."""
 
     @classmethod
-    def of(cls, view: View, number: int, shown: Integers, x: Scale, by: Scale) -> Lines:
-        pairs = cross(view.design.rows.codes[number], by.codes + 1)
-        places = np.full(len(view.design.groupings[number].levels), -1, np.int32)
+    def of(cls, view: View, units: Units, shown: Integers, x: Scale, by: Scale) -> Lines:
+        pairs = cross(units.codes, by.codes + 1)
+        places = np.full(units.order.size, -1, np.int32)
         places[shown] = np.arange(shown.size)
         kept = np.flatnonzero((places[pairs.first] >= 0) & (pairs.second > 0))
         codes = pairs.second[kept] - 1
@@ -62,7 +62,7 @@ def around(view: View, cells: Codes) -> list[int]:
 
 
 def scales(
-    view: View, number: int | None, x: object, by: object, at: Mapping[str, Any]
+    view: View, units: Units | None, x: object, by: object, at: Mapping[str, Any]
 ) -> tuple[Scale, Scale]:
     """By default x is the group's slope, or the first covariate.
 
@@ -72,7 +72,7 @@ def scales(
     names = (
         [view.column("x", x)]
         if x is not None
-        else [n for n in view.predictors(number) if n != by and n not in at]
+        else [n for n in view.predictors(units) if n != by and n not in at]
     )
     return (view.axis(names[0]) if names else view.series(None, {})), others
 
@@ -171,10 +171,10 @@ def label(picture: Picture, view: View, x: Scale, by: Scale) -> None:
 
 
 def comparable(
-    view: View, number: int, lines: Lines, typical: Scenario, stated: Collection[str], *varied: str
+    view: View, units: Units, lines: Lines, typical: Scenario, stated: Collection[str], *varied: str
 ) -> tuple[Scenario, str]:
     """The lines at the same values, but for each group's own traits; and a note that says so."""
-    traits = [name for name in view.traits(number) if name not in (*stated, *varied)]
+    traits = [name for name in view.traits(units) if name not in (*stated, *varied)]
     ids = (
         name
         for own in lines.within

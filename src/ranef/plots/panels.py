@@ -37,25 +37,25 @@ def panels(
 ) -> Picture:
     view = view.counted
     view.require_distribution("effects")
-    number = view.grouping(group)
-    axis, others = scales(view, number, x, by, at)
-    shown, labels, choice = view.levels(number, levels, PANELS if levels is None else MOST_PANELS)
-    lines = Lines.of(view, number, shown, axis, others)
+    units = view.any_units(group, x, by, *at)
+    axis, others = scales(view, units, x, by, at)
+    shown, labels, choice = view.levels(units, levels, PANELS if levels is None else MOST_PANELS)
+    lines = Lines.of(view, units, shown, axis, others)
     scenario = view.held(lines.scenario, at, others.name)
-    bands = view.band(scenario.rows(lines.within), True).reshape(3, lines.groups.size, -1)
+    bands = view.band(scenario.rows(lines.within), bool(lines.within)).reshape(
+        3, lines.groups.size, -1
+    )
 
     down = math.ceil(shown.size / min(math.ceil(math.sqrt(1.6 * shown.size)), 6))
     across = math.ceil(shown.size / down)
     height = 0.6 + down * min(0.25 + 5.4 / across, 2.6)
     picture = Picture.of(
         height,
-        f"Each {view.name(view.design.groupings[number].name)}'s data and fitted {view.centre}",
+        f"Each {view.name(units.name)}'s data and fitted {view.centre}",
     )
     sampled, grid = False, picture.panels(shown.size, across, sharex=True, sharey=True)
     for place, axes in enumerate(grid):
-        sampled |= draw_data(
-            axes, view, axis, others, np.flatnonzero(view.design.rows.codes[number] == shown[place])
-        )
+        sampled |= draw_data(axes, view, axis, others, np.flatnonzero(units.codes == shown[place]))
         for line in np.flatnonzero(lines.groups == place):
             code = int(lines.series[line])
             draw_band(
@@ -72,7 +72,7 @@ def panels(
         f"With {view.interval} intervals for the {view.centre}, not for new observations.",
         choice,
         "Other predictors are at the group's own typical values."
-        * (len(view.predictors()) > 1 + bool(others.name) + len(at)),
+        * (len(view.predictors(units)) > 1 + bool(others.name) + len(at)),
         f"A panel shows at most {MOST_POINTS} rows, chosen at random." * sampled,
         "Hollow points are censored." * (view.subject.response.times is not None),
     ]

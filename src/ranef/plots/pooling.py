@@ -34,15 +34,16 @@ def pooling(
 ) -> Picture:
     view.require_distribution("effects")
     number, typical = view.grouping(group), view.typical()
-    axis, none = scales(view, number, x, None, {})
-    shown, labels, choice = view.levels(number, levels, MOST_LINES)
-    lines = Lines.of(view, number, shown, axis, none)
-    scenario, traits = comparable(view, number, lines, typical, (), axis.name)
+    units = view.units(number)
+    axis, none = scales(view, units, x, None, {})
+    shown, labels, choice = view.levels(units, levels, MOST_LINES)
+    lines = Lines.of(view, units, shown, axis, none)
+    scenario, traits = comparable(view, units, lines, typical, (), axis.name)
     found = [_unpenalised(view, scenario, own) for own in (None, number)]
     found.append(view.line(view.subject.given(scenario.rows(lines.within))))
     values = np.array(found).reshape(3, shown.size, -1)[:, np.argsort(lines.groups)]
 
-    name, lost = view.name(view.design.groupings[number].name), np.isnan(values[1]).all(1)
+    name, lost = view.name(units.name), np.isnan(values[1]).all(1)
     picture = Picture.of(
         3.2,
         f"The fitted {view.centre} of each {name}, with complete, no and partial pooling",
@@ -50,7 +51,7 @@ def pooling(
         "Both are fitted by maximum likelihood. Partial pooling is this model.",
         "The first two take the residuals as independent." * bool(view.design.series),
         f"{counted(int(lost.sum()), 'level')} cannot be fitted without pooling." * bool(lost.any()),
-        view.holding(typical, axis.name, *view.traits(number)),
+        view.holding(typical, axis.name, *view.traits(units)),
         traits,
         choice,
     )

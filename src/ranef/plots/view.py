@@ -1,6 +1,6 @@
 """What a plot is asked to show: its columns, its groups, and the names that it gives them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -55,6 +55,25 @@ class Scale(NamedTuple):
             calendar(axes, inches)
 
 
+class Units(NamedTuple):
+    """The groups that a plot shows: the levels of a grouping, or of a fixed factor."""
+
+    name: str
+    codes: Codes
+    """Each fitted row's."""
+    order: Integers
+    labels: list[str]
+    """The codes as tables list them, and their labels in that order."""
+    slopes: Collection[str] = ()
+    """The columns whose effects vary by group."""
+    fixed: bool = False
+
+    @property
+    def defining(self) -> list[str]:
+        """The predictor that a plot can neither vary nor hold."""
+        return [self.name] * self.fixed
+
+
 @dataclass(frozen=True, eq=False)
 class View:
     subject: Subject
@@ -106,23 +125,19 @@ class View:
         """Of the outcome."""
         return 1.0 if self.subject.family.name in ("binomial", "beta") else np.inf
 
-    def predictors(self, number: int | None = None) -> list[str]:
+    def predictors(self, units: Units | None = None) -> list[str]:
         """Covariates first. Before those, a grouping's slopes and what else varies within it."""
         design = self.design
         names = [n for node in design.formula.variables(True, design.sides) for n in node.columns()]
-        sources = () if number is None else design.groupings[number].sources
-        slopes = {
-            n for bar in sources for term in bar.terms for node in term for n in node.columns()
-        }
-        fixed = [] if number is None else self.traits(number)
+        slopes, fixed = (units.slopes, self.traits(units)) if units else ((), [])
         return sorted(
-            dict.fromkeys(names),
+            (n for n in dict.fromkeys(names) if not (units and n in units.defining)),
             key=lambda n: (n not in slopes, n in fixed, not self.is_continuous(n)),
         )
 
-    def traits(self, number: int) -> list[str]:
+    def traits(self, units: Units) -> list[str]:
         """The columns, other than offsets, that are the same in all of a group's rows."""
-        codes, formula = self.design.rows.codes[number], self.design.formula
+        codes, formula = units.codes, self.design.formula
         some, columns = examples(codes)[codes], self.design.rows.frame.columns
         offsets = {name for node in formula.offsets for name in node.columns()}
         values = {
@@ -153,7 +168,10 @@ class View:
         """By default, the first in the formula."""
         design = self.design
         if not (names := [own.name for own in design.groupings]):
-            raise RanefError("This plot is of groups, and the model has no group term.")
+            raise RanefError(
+                "This plot is of groups, and the model has no group term. The plots 'groups' and "
+                "'densities' also take a fixed factor as their group."
+            )
         if name is None:
             return next(
                 n
@@ -164,18 +182,42 @@ class View:
             raise RanefError(f"The model has no grouping {name!r}. It has {listing(names, 12)}.")
         return names.index(name)
 
-    def levels(self, number: int, wanted: object, most: int) -> tuple[Integers, list[str], str]:
+    def units(self, number: int) -> Units:
+        """Those of a grouping."""
+        own = self.design.groupings[number]
+        nodes = (node for bar in own.sources for term in bar.terms for node in term)
+        slopes = {name for node in nodes for name in node.columns()}
+        return Units(own.name, self.design.rows.codes[number], *own.levels.listed, slopes)
+
+    def any_units(self, name: object, *taken: object) -> Units:
+        """Those of a grouping, or else of a fixed factor that no other option has `taken`."""
+        groupings = [own.name for own in self.design.groupings]
+        if not isinstance(name, str) or name in groupings:
+            return self.units(self.grouping(name))
+        factors = [own for own in self.predictors() if not self.is_continuous(own)]
+        if name not in factors:
+            known = list(dict.fromkeys(groupings + factors))
+            raise RanefError(
+                f"The model has no grouping or factor {name!r}.{nearest(name, known)}"
+                + (f" It has {listing(known, 12)}." if known else "")
+                + f" A model keeps only its own columns, so fit one with (1 | {name}). Its plot "
+                "'pooling' also draws the line that ignores those groups."
+            )
+        if name in taken:
+            raise RanefError(f"{name!r} is the group, so it cannot also be in x, by or at.")
+        factor = sorted_levels(self.design.rows.frame.columns[name])
+        return Units(name, factor.codes, np.arange(len(factor.levels)), factor.labels, fixed=True)
+
+    def levels(self, units: Units, wanted: object, most: int) -> tuple[Integers, list[str], str]:
         """Codes and labels, with a note if these are a choice.
 
         It runs from the lowest to the highest.
         """
-        grouping = self.design.groupings[number]
-        order, labels = grouping.levels.listed
+        order, labels, codes = units.order, units.labels, units.codes
         places, note = np.arange(order.size), ""
         if wanted is not None:
-            places = chosen(f"{grouping.name!r} has no level", wanted, labels, most)
+            places = chosen(f"{units.name!r} has no level", wanted, labels, most)
         elif order.size > most:
-            codes = self.design.rows.codes[number]
             ranked = np.argsort(
                 (np.bincount(codes, self.subject.fitted.eta) / np.bincount(codes))[order]
             )
