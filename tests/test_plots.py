@@ -303,3 +303,11 @@ def test_a_fixed_factor_serves_as_the_group(formula):
         fit.plot("groups", group="b")
     with pytest.raises(ranef.RanefError, match="is the group"):
         fit.plot("groups", group="f", at={"f": "p"})
+
+
+def test_a_forest_takes_terms_and_parts_unlike_coefficients():
+    fit = ranef.fit("y ~ 0 + f + f:x", MIXED, dispersion="~ 0 + f")
+    labels = [own.get_xlabel() for own in fit.plot("coefficients").axes]
+    assert labels == ["intercept", "coefficient", "log sigma"]
+    (axes,) = fit.plot("coefficients", terms=["f:x"]).axes
+    assert points(axes)[:, 0] == approx(fit.coefficients()["estimate"][3:6].to_numpy())

@@ -11,6 +11,7 @@ from rich.cells import cell_len
 from ranef.design.groups import Grouping
 from ranef.errors import counted
 from ranef.families import names
+from ranef.families.family import Family
 from ranef.plots.look import BLUE, GREY, LINE, WIDTH, Picture, short
 from ranef.plots.view import View
 from ranef.posterior.draws import Sampled
@@ -172,14 +173,10 @@ def _side_row(
 ) -> tuple[Box, Box, Box]:
     """Below the outcome: the one-sided formulas' columns, their predictors and their parameters."""
     formula, family = view.design.formula, view.subject.family
-    titles = {
-        "dispersion": f"log {family.scale_name}",
-        "zero_inflation": "logit of an extra zero",
-    }
     nodes = (node for own in formula.sides.values() for term in own.terms for node in term)
     columns = dict.fromkeys(name for node in nodes for name in node.columns())
     causes = _box([view.name(own) for own in columns], DATA)
-    sides = _box([titles[own] for own in view.design.sides], PARAMETER)
+    sides = _box([predictor_title(family, own) for own in view.design.sides], PARAMETER)
     if not sides:
         return causes, sides, further
     half = max(own.height for own in (causes, sides, further)) / 2
@@ -194,6 +191,12 @@ def _side_row(
         placed(sides, 0.0),
         placed(further, reach + 1.3 * GAP + further.width / 2),
     )
+
+
+def predictor_title(family: Family, predictor: str) -> str:
+    """What a predictor other than the mean's is."""
+    titles = {"dispersion": f"log {family.scale_name}", "zero_inflation": "logit of an extra zero"}
+    return titles.get(predictor, predictor)
 
 
 def _predictor_name(view: View) -> str:

@@ -1,5 +1,6 @@
 """Estimates with their intervals, one to a line."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, cast
 
@@ -8,13 +9,16 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from ranef.errors import RanefError, require_choice
+from ranef.families.names import coefficient_names, level_columns
 from ranef.inference.bayes.compare import predictive_table
 from ranef.inference.coefficients import Scale, scale_name
 from ranef.inference.compare import check_same_data, comparison_table
 from ranef.inference.propagation import COLUMNS
 from ranef.likelihood.estimate import Fitted
+from ranef.plots.diagram import predictor_title
 from ranef.plots.look import BLUE, GREY, RED, SKY, Picture, logarithmic, short, swatch, wrapped
 from ranef.plots.view import View, chosen, quietly
+from ranef.posterior.priors import coefficients_by_term
 from ranef.runtime.arrays import Floats
 
 MOST_LABELS, MOST_DRAWN, MOST_TERMS = 70, 2_000, 9
@@ -27,7 +31,15 @@ def coefficients(view: View, terms: Any = None, scale: Scale = "link") -> Pictur
         table = view.subject.answers.coefficients(view.level, scale=scale)
     names, notes = table["term"].tolist(), [f"Bars are {view.interval} intervals."]
     if terms is not None:
-        table = table.iloc[chosen("The model has no coefficient", terms, names, len(names))]
+        members = coefficients_by_term(view.design)
+        wanted = [
+            name
+            for own in np.array(terms, object, ndmin=1).ravel()
+            for name in [n for n in members.get(str(own), ()) if n in names] or [own]
+        ]
+        table = table.iloc[
+            chosen("The model has no coefficient", wanted, names, max(len(wanted), 1))
+        ]
     else:  # intercepts and thresholds are on a scale of their own
         thresholds = (len(view.subject.response.labels) - 1) * view.subject.family.ordered
         slopes = table[thresholds:].loc[
@@ -43,27 +55,44 @@ def coefficients(view: View, terms: Any = None, scale: Scale = "link") -> Pictur
         values[:, infinite] = np.nan
         notes.append("A term without a bar has no finite estimate.")
     notes += ["Only some terms are named."] * (len(table) > MOST_LABELS)
+    kinds, parts = _kinds(view), defaultdict(list)
+    for row, term in enumerate(table["term"]):
+        parts[kinds[term]].append(row)
     picture = Picture.of(
-        _height(len(table), 1.4),
+        _height(len(table), 1.4) + 0.6 * (len(parts) - 1),
         f"Fixed effects on {view.name(view.design.formula.response)}",
         *notes,
     )
-    axes = picture.subplots()
-    _forest(
-        axes,
-        values,
-        [view.name(own) for own in table["term"]],
-        float(ratios),
-        wrap=len(table) <= 30,
-    )
+    heights = [min(len(own), MOST_LABELS) + 1 for own in parts.values()]
     link = view.subject.family.link.name
-    axes.set_xlabel(
-        scale_name(view.subject.model, scale)
-        or "coefficient" + f", on the {link} scale" * (link != "identity")
-    )
-    if ratios:
-        logarithmic(axes, "x")
+    unit = scale_name(view.subject.model, scale)
+    for axes, ((predictor, level), rows) in zip(
+        picture.panels(len(parts), 1, height_ratios=heights), parts.items(), strict=True
+    ):
+        labels = [view.name(own) for own in table["term"].iloc[rows]]
+        _forest(
+            axes, values[:, rows], labels, None if level else float(ratios), wrap=len(table) <= 30
+        )
+        what = "intercept" if level else "coefficient"
+        axes.set_xlabel(
+            unit or what + f", on the {link} scale" * (link != "identity")
+            if predictor == "mean"
+            else predictor_title(view.subject.family, predictor) + ", exponentiated" * ratios
+        )
+        if ratios:
+            logarithmic(axes, "x")
     return picture
+
+
+def _kinds(view: View) -> dict[str, tuple[str, bool]]:
+    """Each coefficient's predictor, and whether it is a level. Only those alike share an axis."""
+    design, subject = view.design, view.subject
+    columns = {"mean": design.fixed, **design.sides}
+    return {
+        name: (predictor, predictor not in columns or j in level_columns(columns[predictor]))
+        for predictor, own in coefficient_names(design, subject.family, subject.response).items()
+        for j, name in enumerate(own)
+    }
 
 
 def effects(
@@ -186,7 +215,7 @@ def _forest(
     axes: Axes,
     values: Floats,
     labels: Sequence[str],
-    reference: float,
+    reference: float | None,
     colours: Any = BLUE,
     wrap: bool = False,
 ) -> None:
@@ -194,7 +223,8 @@ def _forest(
     count = values.shape[1]
     drawn = np.unique(np.linspace(0, count - 1, min(count, MOST_DRAWN)).round().astype(int))
     (middle, low, high), many = values[:, drawn], count > MOST_LABELS
-    axes.axvline(reference, color=GREY, lw=0.8, ls=(0, (4, 3)))
+    if reference is not None:
+        axes.axvline(reference, color=GREY, lw=0.8, ls=(0, (4, 3)))
     axes.hlines(drawn + many, low, high, color=SKY if many else colours, lw=0.5 if many else 1.4)
     axes.scatter(middle, drawn + many, 3 if many else 20, colours, lw=0, zorder=3)
     axes.set_ylim(*((1.02 * count, -0.02 * count) if many else (count - 0.4, -0.6)))
