@@ -102,6 +102,8 @@ def test_curves_tell_the_average_from_the_typical_group():
     for line, groups in zip(axes.lines, ["average", False], strict=True):
         assert line.get_ydata() == approx(fit.predict(new, groups=groups)["estimate"].to_numpy())
     assert len(segments(axes)) == 40
+    thin, band = axes.collections
+    assert band.zorder > thin.zorder
 
 
 @pytest.mark.parametrize(

@@ -99,7 +99,7 @@ def _population(
     typicals = view.line(view.subject.given(rows)).reshape(count, -1)
     for code in range(count):
         style, shift = series(code, count) | {"lw": 2.4}, dodge(code, by)
-        draw_band(axes, x, bands[:, code], shift, **style)
+        draw_band(axes, x, bands[:, code], shift, bold=True, **style)
         if averaged:
             colour = style["color"] if by.name else RED
             axes.plot(

@@ -77,12 +77,25 @@ def scales(
     return (view.axis(names[0]) if names else view.series(None, {})), others
 
 
-def draw_band(axes: Axes, x: Scale, values: Floats, shift: float = 0.0, **style: Any) -> None:
-    """A line in its band, or at a factor's levels points with their bars."""
+def draw_band(
+    axes: Axes, x: Scale, values: Floats, shift: float = 0.0, bold: bool = False, **style: Any
+) -> None:
+    """A line in its band, or at a factor's levels points with their bars.
+
+    A `bold` band has edges, and lies over any thin lines.
+    """
     middle, low, high = values
     if x.labels is None:
-        axes.fill_between(x.places, low, high, color=style["color"], alpha=BAND, lw=0)
-        axes.plot(x.places, middle, **style)[0].set_marker("")
+        axes.fill_between(
+            x.places,
+            low,
+            high,
+            facecolor=(style["color"], BAND * (1 + 0.6 * bold)),
+            edgecolor=style["color"],
+            lw=0.8 * bold,
+            zorder=2.5 if bold else 1,
+        )
+        axes.plot(x.places, middle, zorder=3, **style)[0].set_marker("")
     else:
         axes.vlines(x.places + shift, low, high, color=style["color"], lw=1.4, zorder=3)
         style.setdefault("lw", 0.8)

@@ -39,7 +39,7 @@ def means(
     picture = Picture.of(3.2, _heading(view, axis, by), *_notes(view, x, by, at, values))
     axes = picture.subplots()
     for code in range(others.places.size):
-        joined = {"ls": ""} if axis.labels and not others.name else {}
+        joined: dict[str, Any] = {"ls": ""} if axis.labels and not others.name else {}
         draw_band(
             axes,
             axis,
