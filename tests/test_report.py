@@ -283,3 +283,9 @@ def test_indicators_shapes_and_influence_are_called_what_they_are(plain):
     assert "Shape of the distribution" in text
     assert "Variance components" not in text
     assert re.search(r"up to [\d.]+ is ordinary. Nothing to do", plain(model("linear")))
+
+
+def test_a_posteriors_report_has_its_accuracy(plain):
+    text, found = plain(model("linear posterior")), model("linear posterior").accuracy()
+    assert f"(MAE) {found['mae']:.2f}" in text
+    assert f"coverage {found['coverage']:.1%}" in text

@@ -4,12 +4,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ranef.inference.bayes.checks import accuracy
+from ranef.inference.bayes.summaries import Interval
+from ranef.inference.evidence import MOST_PAIRS
 from ranef.inference.survival.diagnostics import proportional_hazards
 from ranef.likelihood.estimate import Fitted
 from ranef.posterior.draws import MAX_RHAT, MIN_ESS, Sampled
 from ranef.report.blocks import Block, Heading, Table
 from ranef.report.document import Grid
-from ranef.report.numbers import p_value
+from ranef.report.numbers import p_value, significant
 from ranef.report.parts.context import ALPHA, Context, attempt, joined, paragraph
 from ranef.report.posterior import prior_section, run_lines
 
@@ -23,10 +26,39 @@ def checks(context: Context) -> Iterator[Block]:
         and len(context.coefficients("link"))
     ):
         yield from _hazards(result)
+    if isinstance(result, Sampled):
+        yield from attempt("The table of accuracy", _accuracy(result, context.level))
     yield from context.figure("residuals")
     yield from context.figure("qq")
     if not context.subject.family.free_baseline:
         yield from context.figure("predictive_check")
+
+
+def _accuracy(sampled: Sampled, level: float) -> Iterator[Block]:
+    rows = sampled.specification.design.length
+    if rows * sampled.draws.settings.total > MOST_PAIRS:
+        yield from paragraph(
+            "With so many rows the errors of prediction take long: see accuracy()."
+        )
+        return
+    found, interval = accuracy(sampled, Interval(level, "hdi")), f"{100 * level:g}% interval"
+    cells = [
+        [
+            "median absolute error (MAE)",
+            "-" if np.isnan(found["mae"]) else significant(found["mae"]),
+        ],
+        [f"rows outside their {interval}", f"{found['outside']:,} of {rows:,}"],
+        ["coverage", f"{found['coverage']:.1%}"],
+    ]
+    yield Table(
+        "Accuracy for the fitted rows",
+        Grid(["measure", "value"], cells, 1),
+        [
+            f"Each row's {interval} is the shortest for a new observation. The model has seen "
+            "these rows, so it will predict others less well.",
+            *["Censored rows have no error."] * (sampled.specification.response.times is not None),
+        ],
+    )
 
 
 def _hazards(fitted: Fitted) -> Iterator[Block]:
