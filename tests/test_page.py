@@ -343,3 +343,22 @@ def test_a_split_plot_predicts_whatever_the_draft_becomes(page):
         {"Variety": ["Golden Rain"], "nitro": 0.3}, groups=False
     )
     expect(page.locator(".answer tbody")).to_contain_text(f"{wanted['conf_low'][0]:.6g}")
+
+
+def test_the_priors_shown_are_those_in_force(page):
+    page.get_by_role("button", name="oats").click()
+    press(page, "Build the model")
+    formula(page).fill("yield ~ nitro + (nitro | Block)")
+    press(page, "Bayes")
+    correlation = page.get_by_label("Prior of cor(Block: Intercept, nitro)")
+    expect(correlation).to_have_value("lkj(2) centred")
+    for name in ("sd(Block: Intercept)", "sigma"):
+        page.get_by_label(f"Prior of {name}").fill("exponential(0.1)")
+        page.keyboard.press("Tab")
+    expect(correlation).to_have_value("lkj(2)")
+    page.get_by_text("More options").click()
+    page.get_by_label("Spread depends on").fill("~ 0 + Variety")
+    formula(page).fill("yield ~ nitro")
+    expect(page.locator(".priors")).to_contain_text("exponential(0.1), is not used")
+    expect(page.get_by_label("Prior of sigma(Variety[Victory])")).to_have_value("exponential(0.1)")
+    expect(run(page)).to_contain_text("exponential(0.1)")

@@ -5,7 +5,7 @@ import io
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from importlib import import_module, resources
 from pathlib import Path
 from typing import Any
@@ -35,16 +35,27 @@ def sheets(path: Path) -> list[str]:
     return ranef.File(path).sheets()
 
 
-def priors(path: Path, choices: Choices) -> dict[str, str]:
-    """The defaults."""
-    return sample(
+def priors(path: Path, choices: Choices) -> dict[str, Any]:
+    """Those in force, the keys that may be stated, and any fault in the stated ones.
+
+    A stated prior can change another's default. One for a parameter that has gone is passed over.
+    """
+    drawn = partial(
+        sample,
         choices.formula,
         _file(path, choices),
         **_options(choices),
         prior_only=True,
         chains=1,
         draws=1,
-    ).priors
+    )
+    model, fault = drawn(), ""
+    if stated := {key: own for key, own in choices.priors.items() if key in model.prior_keys}:
+        try:
+            model = drawn(priors=stated)
+        except ranef.RanefError as error:
+            fault = str(error)
+    return {"priors": model.priors, "keys": model.prior_keys, "fault": fault}
 
 
 def run(path: Path, choices: Choices, target: Path) -> dict[str, Any]:

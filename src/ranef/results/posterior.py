@@ -59,6 +59,11 @@ class Posterior(MeanAnswers):
         return {name: str(own) for name, own in self._sampled.specification.priors.named.items()}
 
     @property
+    def prior_keys(self) -> list[str]:
+        """The names, terms and classes that this model can be given priors for."""
+        return list(self._sampled.specification.priors.accepted)
+
+    @property
     def seed(self) -> int:
         """The one that gives these draws, whether it was stated or not."""
         return self._sampled.draws.settings.seed

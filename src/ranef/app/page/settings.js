@@ -1,7 +1,7 @@
 // A model's family, its way of fitting, its priors and its further options.
 
 import { orderButton } from "./data.js";
-import { button, field, fill, h, input, live, problem, select } from "./dom.js";
+import { button, cautions, field, fill, h, input, live, problem, select } from "./dom.js";
 import { call, job } from "./server.js";
 import { isTimes, suggestion } from "./slots.js";
 
@@ -41,7 +41,7 @@ export function argumentsOf(analysis, state) {
   const { draft } = analysis;
   const { family, link, linear } = familyOf(analysis, state);
   const unranked = ([name]) => family === "ordinal" && analysis.column(name).term === state.slots.outcome && !draft.ordered.includes(name);
-  const stated = Object.entries(draft.priors).filter(([name]) => !state.priors || Object.hasOwn(state.priors, name));
+  const stated = Object.entries(draft.priors).filter(([name]) => !state.priorKeys || state.priorKeys.includes(name));
   return {
     ...draft,
     family,
@@ -119,30 +119,60 @@ export function settings(analysis, state) {
   return node;
 }
 
+const PRIOR_HINTS = [
+  "The defaults are weak, and follow the data's scale. Type over one, such as normal(0, 5) or exponential(1); empty it to go back.",
+  'A prior that ends in "centred" is for the parameter as it would be if every predictor had mean zero. Without that word, it is for where the predictors are zero.',
+];
+
 function priorTable(analysis, state) {
   const { draft } = analysis;
-  const [node, error] = [h(".priors"), problem()];
-  let asked = null;
-  const row = ([name, usual]) => {
+  const [node, list, unused, error] = [h(".priors"), h("div"), h("div"), problem()];
+  const boxes = new Map();
+  const typed = (name) => Object.hasOwn(draft.priors, name);
+  const row = (name) => {
     const change = (text) => {
       const others = Object.entries(draft.priors).filter(([own]) => own !== name);
-      draft.priors = Object.fromEntries(text.trim() && text !== usual ? [...others, [name, text]] : others);
+      draft.priors = Object.fromEntries(text.trim() ? [...others, [name, text]] : others);
       analysis.save();
     };
-    const value = Object.hasOwn(draft.priors, name) ? draft.priors[name] : usual;
-    return h("label", {}, h("span", {}, name), input(value, change, { placeholder: usual, "aria-label": `Prior of ${name}` }));
+    boxes.set(name, input(typed(name) ? draft.priors[name] : "", change, { onchange: () => node.update(), "aria-label": `Prior of ${name}` }));
+    return h("label", {}, h("span", {}, name), boxes.get(name));
   };
+  // A typed prior for a whole class, such as sigma, keeps a row. Boxes stay in place, since the user may be in one.
+  const show = ({ priors, keys, fault }) => {
+    const stated = Object.keys(draft.priors);
+    const names = [...new Set([...Object.keys(priors), ...stated.filter((name) => keys.includes(name))])];
+    if (JSON.stringify(names) !== JSON.stringify([...boxes.keys()])) {
+      boxes.clear();
+      fill(list, names.map(row));
+    }
+    for (const [name, box] of boxes) {
+      if (typed(name) || box.value === priors[name]) continue;
+      box.value = box.placeholder = priors[name];
+      if (box === document.activeElement) box.select();
+    }
+    const gone = stated.filter((name) => !keys.includes(name)).map((name) => `Your prior for ${name}, ${draft.priors[name]}, is not used: this model has no such parameter.`);
+    fill(unused, cautions(gone));
+    state.priorKeys = keys;
+    if (fault) throw new Error(fault);
+  };
+  let [asked, model] = [null, null];
   node.update = () => {
-    const choices = draft.bayes && state.slots.outcome && { ...argumentsOf(analysis, state), priors: {} };
+    const choices = draft.bayes && state.slots.outcome && { ...argumentsOf(analysis, state), priors: draft.priors };
     const question = JSON.stringify(choices);
     if (question === asked) return;
-    [asked, state.priors] = [question, null];
-    if (!choices) return fill(node);
-    const hint = "The defaults are weak, and follow the data's scale. Type over one, such as normal(0, 5) or exponential(1); empty it to go back.";
-    fill(node, h("h4", {}, "Priors"), h("p.hint", {}, hint), error);
+    asked = question;
+    if (model !== (model = JSON.stringify(choices && { ...choices, priors: {} }))) {
+      state.priorKeys = null;
+      boxes.clear();
+      fill(list);
+      fill(unused);
+      fill(node, choices && [h("h4", {}, "Priors"), PRIOR_HINTS.map((own) => h("p.hint", {}, own)), list, unused, error]);
+    }
+    if (!choices) return;
     state.priorsFound = error.watch(async () => {
       const { value } = await job("POST", `${analysis.path}/priors`, choices).catch((fault) => (question === asked ? Promise.reject(fault) : {}));
-      if (question === asked) node.append(...Object.entries((state.priors = value)).map(row));
+      if (question === asked) show(value);
     });
   };
   return node;
