@@ -188,6 +188,7 @@ def test_bayes_compared_and_predicted_for_a_new_group(page, tmp_path):
     rows = page.locator(".answer table").first.locator("tbody tr")
     expect(rows.last).to_contain_text(re.compile("Model 2.*cannot decide"))
     scores = rows.locator("td:nth-child(3)").all_inner_texts()
+    expect(page.locator(".answer")).to_contain_text(re.compile("MAE.*coverage"))
     press(page, "Model 2")
     press(page, "Predict")
     page.get_by_label("Days, row 1").fill("9")
@@ -197,7 +198,8 @@ def test_bayes_compared_and_predicted_for_a_new_group(page, tmp_path):
     expect(page.locator(".answer tbody tr")).to_have_count(2)
     new, seen = (numbers(own)[-3:] for own in page.locator(".answer tbody tr").all_inner_texts())
     assert float(new[2]) - float(new[1]) > 3 * (float(seen[2]) - float(seen[1]))
-    assert has_numbers(reproduced(page, tmp_path), [*scores, *new, *seen])
+    assert has_numbers(output := reproduced(page, tmp_path), [*new, *seen])
+    assert set(scores) <= {f"{float(own):.1f}" for own in re.findall(r"-\d+\.\d+", output)}
 
 
 def test_weibull_and_cox_with_their_curves(page, tmp_path):
@@ -226,6 +228,10 @@ def test_weibull_and_cox_with_their_curves(page, tmp_path):
     expect(page.locator(".answer tbody tr")).to_have_count(2)
     shares = numbers(page.locator(".answer tbody tr").last.inner_text())[-3:]
     assert has_numbers(reproduced(page, tmp_path), shares)
+    press(page, "Compare")
+    expect(page.locator(".answer tr", has_text="fin[yes]")).to_contain_text(
+        re.compile(r"-0\.369.*-0\.3")
+    )
 
 
 def test_errors_stand_by_their_cause_and_choices_survive_a_reload(page):

@@ -4,7 +4,7 @@ import base64
 import io
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cache, lru_cache, partial
 from importlib import import_module, resources
 from pathlib import Path
@@ -20,11 +20,15 @@ from ranef.app.records import Choices, Drawing, Kept, Question, Reading
 from ranef.errors import heard
 from ranef.formula.terms import read_formula, term_name
 from ranef.report.document import Document, grid_of
+from ranef.report.numbers import significant
 from ranef.report.script import keywords
 from ranef.runtime.progress import Progress
 
 Model = ranef.Fit | ranef.Posterior
 DPI, MOST_LISTED_ROWS = 150, 20_000
+DECIMALS = {"statistic": 2, "weight": 2, "coverage": 3} | dict.fromkeys(
+    ["loglik", "aic", "bic", "elpd", "se", "p_loo", "elpd_diff", "se_diff"], 1
+)
 
 
 def preview(path: Path, reading: Reading) -> dict[str, Any]:
@@ -124,7 +128,15 @@ def plot(saved: Path, drawing: Drawing) -> str:
 def compare(saved: Sequence[Path], names: Sequence[str]) -> dict[str, Any]:
     """Models that cannot be tested against each other still stand side by side."""
     first, *others = models = list(map(_loaded, saved))
-    found: dict[str, Any] = {"alongside": asdict(grid_of(ranef.side_by_side(*models, names=names)))}
+    found: dict[str, Any] = {"alongside": asdict(grid_of(_alongside(models, names)))}
+    if scores := [
+        {"model": name} | own.accuracy()
+        for name, own in zip(names, models, strict=True)
+        if isinstance(own, ranef.Posterior)
+    ]:
+        table = pd.DataFrame(scores)
+        table["mae"] = table["mae"].map(significant, na_action="ignore")
+        found["accuracy"] = asdict(replace(grid_of(table, DECIMALS), labels=1))
     try:
         table = ranef.compare(*models)
     except ranef.RanefError as error:
@@ -132,9 +144,17 @@ def compare(saved: Sequence[Path], names: Sequence[str]) -> dict[str, Any]:
     labels = dict(zip(table["model"], names, strict=True)) if table["model"].is_unique else {}
     picture = first.plot("comparison", against=others, labels=labels)
     return found | {
-        "tests": asdict(grid_of(table.assign(model=names))),
+        "tests": asdict(grid_of(table.assign(model=names), DECIMALS)),
         "picture": _picture(picture),
     }
+
+
+def _alongside(models: Sequence[Model], names: Sequence[str]) -> pd.DataFrame:
+    """Beside a Cox model the others take its scale, if they all can."""
+    if any(own.family == "cox" for own in models):
+        with suppress(ranef.RanefError):
+            return ranef.side_by_side(*models, names=names, scale="hazard")
+    return ranef.side_by_side(*models, names=names)
 
 
 def kaplan_meier(path: Path, choices: Choices) -> dict[str, Any]:

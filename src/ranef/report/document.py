@@ -3,7 +3,7 @@
 import html
 import math
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
@@ -43,14 +43,16 @@ class Document:
         return f"<div>{''.join(map(html_section, self.sections))}</div>"
 
 
-def grid_of(table: pd.DataFrame) -> Grid:
-    """Any table, whose leading columns of text are its labels."""
+def grid_of(table: pd.DataFrame, decimals: Mapping[str, int] = {}) -> Grid:
+    """Any table, whose leading columns of text are its labels. `decimals` is by column."""
 
-    def spelled(name: object, value: object) -> str:
+    def spelled(name: str, value: object) -> str:
         if value is pd.NA or value is pd.NaT or (isinstance(value, float) and math.isnan(value)):
             return "-"
         if not isinstance(value, float):
             return str(value)
+        if name in decimals:
+            return f"{value:z.{decimals[name]}f}"
         return p_value(value) if name in ("p_value", "p_bootstrap") else f"{value:z.6g}"
 
     labels = sum(1 for _ in takewhile(lambda kind: kind.kind == "O", table.dtypes))

@@ -8,8 +8,12 @@ const READINGS = {
   posteriors: "A higher elpd predicts new rows better. Where a difference is small beside its standard error, the data cannot decide.",
 };
 
-function about({ family, bayes, reading: { sheet, keep } }) {
-  return [family, bayes && "Bayes", sheet, ...keep.map((own) => own.join(" "))].filter(Boolean).join(", ");
+const ACCURACY =
+  "MAE is the median absolute error. Outside counts the rows beyond their 95% prediction interval, and coverage is the share within it. The models have seen these rows, so this favours the more flexible.";
+
+function about({ family, bayes, dispersion, zero_inflation, residual, reading: { sheet, keep } }) {
+  const sides = Object.entries({ spread: dispersion, "extra zeros": zero_inflation, residuals: residual }).map(([name, own]) => own && `${name} ${own}`);
+  return [family, bayes && "Bayes", ...sides, sheet, ...keep.map((own) => own.join(" "))].filter(Boolean).join(", ");
 }
 
 export function compareView(analysis) {
@@ -26,9 +30,10 @@ export function compareView(analysis) {
       result,
       cautions([...warnings, value.refusal].filter(Boolean)),
       value.tests && [h("h3", {}, "Which does better"), grid(value.tests), h("p.hint", {}, reading), picture(value.picture, "Comparison")],
+      value.accuracy && [h("h3", {}, "How near the predictions come"), grid(value.accuracy), h("p.hint", {}, ACCURACY)],
       h("h3", {}, "Side by side"),
       grid(value.alongside),
-      h("p.hint", {}, "Standard errors, or a posterior's sds, are in brackets. Each score here is by the model's own method, so use those above to choose."),
+      h("p.hint", {}, "Standard errors, or a posterior's sds, are in brackets. Each score here is by the model's own method, so ", value.tests ? "use those above to choose." : "they cannot rank these models."),
     );
   };
   const box = (model) =>

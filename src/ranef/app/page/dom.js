@@ -108,6 +108,7 @@ const HEADERS = new Map(
     loglik: "log-likelihood",
     aic: "AIC",
     bic: "BIC",
+    mae: "MAE",
     elpd_diff: "difference",
     se_diff: "its se",
   }),
