@@ -228,6 +228,10 @@ def test_weibull_and_cox_with_their_curves(page, tmp_path):
     expect(page.locator(".answer tbody tr")).to_have_count(2)
     shares = numbers(page.locator(".answer tbody tr").last.inner_text())[-3:]
     assert has_numbers(reproduced(page, tmp_path), shares)
+    press(page, "Predict")
+    page.get_by_role("combobox", name="Predict").select_option("scale")
+    page.locator("form").get_by_role("button", name="Predict").click()
+    expect(page.locator(".answer tbody tr")).to_have_count(1)
     press(page, "Compare")
     expect(page.locator(".answer tr", has_text="fin[yes]")).to_contain_text(
         re.compile(r"-0\.369.*-0\.3")
@@ -368,3 +372,26 @@ def test_the_priors_shown_are_those_in_force(page):
     expect(page.locator(".priors")).to_contain_text("exponential(0.1), is not used")
     expect(page.get_by_label("Prior of sigma(Variety[Victory])")).to_have_value("exponential(0.1)")
     expect(run(page)).to_contain_text("exponential(0.1)")
+
+
+def test_plots_take_a_new_groups_name_totals_and_a_fixed_factor(page):
+    def drawn(act):
+        with page.expect_response(lambda own: own.url.endswith("/plot")) as found:
+            act()
+        assert found.value.ok
+        return found.value.request.post_data_json
+
+    page.get_by_role("button", name="oats").click()
+    press(page, "Build the model")
+    formula(page).fill("yield ~ Variety + nitro + (1 | Block)")
+    run(page)
+    drawn(lambda: press(page, "Plots"))
+    kind = page.get_by_role("combobox", name="Plot")
+    drawn(lambda: kind.select_option("effects"))
+    assert drawn(lambda: page.get_by_role("combobox", name="Show").select_option("total"))["total"]
+    drawn(lambda: kind.select_option("densities"))
+    page.get_by_label("Call the new group").fill("Zurich")
+    assert drawn(lambda: page.keyboard.press("Tab"))["new"] == "Zurich"
+    grouping = page.get_by_role("combobox", name="Grouping")
+    assert drawn(lambda: grouping.select_option("Variety"))["group"] == "Variety"
+    assert drawn(lambda: kind.select_option("curves"))["group"] is None

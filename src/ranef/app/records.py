@@ -65,6 +65,8 @@ class Drawing(Strict):
     by: str | None = None
     group: str | None = None
     at: dict[str, str] | None = None
+    new: Title | None = None
+    total: bool | None = None
 
 
 class Kept(Strict):

@@ -9,10 +9,10 @@ const KINDS = {
   survival: ["Survival curves", ["by"], ["times"]],
   means: ["Means and interactions", ["x", "by"], ["predictors"]],
   coefficients: ["Coefficients", [], []],
-  effects: ["Group effects", ["group"], ["groups"]],
-  groups: ["A panel for each group", ["group", "x", "by"], ["groups", "distribution"]],
+  effects: ["Group effects", ["group", "total"], ["groups"]],
+  groups: ["A panel for each group", ["group", "x", "by"], ["factors", "distribution"]],
   pooling: ["Complete, no and partial pooling", ["group", "x"], ["groups", "distribution"]],
-  densities: ["Predictions for each group and a new one", ["group", "at"], ["groups", "distribution"]],
+  densities: ["Predictions for each group and a new one", ["group", "at", "new"], ["factors", "distribution"]],
   residuals: ["Residuals", ["x"], []],
   qq: ["Normal quantiles", [], []],
   predictive_check: ["Data beside simulations", [], ["distribution"]],
@@ -36,16 +36,35 @@ export function traits({ choices, groupings, inputs, ids }) {
   };
 }
 
-export function plotView(_, model, path) {
-  const has = traits(model);
+export function plotView(analysis, model, path) {
+  const [node, error] = [h("div", {}, h("p.hint", {}, "Reading…")), problem()];
+  error.watch(async () => fill(node, plotForm(await analysis.tableOf(model), model, path)));
+  return [node, error];
+}
+
+function plotForm({ columns }, model, path) {
+  const groupings = Object.keys(model.groupings);
+  const categories = traits(model).names.filter((name) => columns.some((own) => own.name === name && own.type === "category"));
+  const factors = [...new Set([...groupings, ...categories])];
+  const has = { ...traits(model), factors: factors.length > 0 };
   const kinds = Object.entries(KINDS).filter(([, [, , needs]]) => needs.every((own) => has[own]));
   const wanted = { kind: kinds[0][0], at: {} };
   const [error, result] = [problem(), h("div")];
+  const offers = (name) => KINDS[wanted.kind][1].includes(name);
+  const groups = () => (KINDS[wanted.kind][2].includes("factors") ? factors : groupings);
+  // A fixed factor has to be named as the group, and then takes no other part.
+  const fixed = () => {
+    const group = groups().includes(wanted.group) ? wanted.group : groups()[0];
+    return offers("group") && !groupings.includes(group) ? group : null;
+  };
+  const free = () => has.names.filter((name) => name !== fixed());
   let latest = null;
   const draw = () =>
     error.watch(async () => {
       const [label, options] = KINDS[wanted.kind];
-      const stated = { ...wanted, at: Object.fromEntries(Object.entries(wanted.at).filter(([, own]) => own)) };
+      const among = (names, name) => names.includes(name) && name;
+      const at = Object.fromEntries(Object.entries(wanted.at).filter(([name, own]) => own && free().includes(name)));
+      const stated = { ...wanted, at, group: fixed() ?? among(groupings, wanted.group), x: among(free(), wanted.x), by: among(free(), wanted.by) };
       const drawing = (latest = Object.fromEntries(["kind", ...options].map((own) => [own, stated[own] || null])));
       result.classList.add("stale");
       const { value, warnings } = await job("POST", `${path}/plot`, drawing);
@@ -53,11 +72,14 @@ export function plotView(_, model, path) {
       fill(result, cautions(warnings), picture(value, label));
       result.classList.remove("stale");
     });
-  const choose = (label, name, options) =>
-    field(label, select(options, wanted[name], (value) => {
-      wanted[name] = value;
+  const set = (name) => (value) => {
+    wanted[name] = value;
+    draw();
+  };
+  const choose = (label, name, options, valid) =>
+    field(label, select(options, valid ? wanted[name] : null, (value) => {
+      set(name)(value);
       controls.refresh();
-      draw();
     }, { key: name }));
   const hold = (name) => {
     const onchange = ({ target }) => {
@@ -67,14 +89,16 @@ export function plotView(_, model, path) {
     return field(`At ${name}`, h("input", { placeholder: "Typical", value: Object.hasOwn(wanted.at, name) ? wanted.at[name] : "", onchange }));
   };
   const controls = live(".fields", () => {
-    const offers = (name) => KINDS[wanted.kind][1].includes(name);
-    const [groupings, automatic] = [Object.keys(model.groupings), ["", "Automatic"]];
+    const choice = (label, name, values, ...first) => offers(name) && values.length > 1 && choose(label, name, [...first, ...values], values.includes(wanted[name]));
+    const automatic = ["", "Automatic"];
     return [
-      choose("Plot", "kind", kinds.map(([kind, [label]]) => [kind, label])),
-      offers("group") && groupings.length > 1 && choose("Grouping", "group", groupings),
-      offers("x") && has.names.length > 1 && choose("Along", "x", [automatic, ...has.names]),
-      offers("by") && has.names.length > 1 && choose("By", "by", [automatic, ...has.names]),
-      offers("at") && has.names.slice(0, 8).map(hold),
+      choose("Plot", "kind", kinds.map(([kind, [label]]) => [kind, label]), true),
+      choice("Grouping", "group", groups()),
+      choice("Along", "x", free(), automatic),
+      choice("By", "by", free(), automatic),
+      offers("at") && free().slice(0, 8).map(hold),
+      offers("new") && !fixed() && field("Call the new group", h("input", { placeholder: "a new one", maxLength: 200, value: wanted.new ?? "", onchange: ({ target }) => set("new")(target.value.trim()) })),
+      offers("total") && field("Show", select([["", "Deviations from the population"], ["total", "Each group's own coefficients"]], wanted.total ? "total" : "", (value) => set("total")(Boolean(value)))),
     ];
   });
   draw();

@@ -16,7 +16,8 @@ export function predictView(analysis, model, path) {
 
 function kindsOf(model, { times }) {
   const { family, formula, weights } = model.choices;
-  if (times) return [["survival", "The chance of no event by given times"], ["median", "The median time"]];
+  const scale = family === "cox" ? [] : [["scale", "The time scale"]];
+  if (times) return [["survival", "The chance of no event by given times"], ["median", "The median time"], ...scale];
   const outcome = formula.split("~")[0].trim();
   const success = model.summary[0].lines.map((line) => line.match(/^success is (.*?) \(/)?.[1]).find(Boolean);
   const mean = { binomial: `The chance of ${success ?? "a success"}`, ordinal: `The mean of ${outcome}, by its levels' numbers` };
