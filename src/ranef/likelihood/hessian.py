@@ -1,6 +1,7 @@
 """Measure a deviance's Hessian, and the spread of the estimates that follows from it."""
 
 import math
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -23,16 +24,28 @@ def probes(cone: Cone, state: Evaluation, chart: Chart) -> tuple[Floats, Floats]
     return origin, math.sqrt(state.precision) * directions.dot(chart.to_point.T)
 
 
-def measure_hessian(cone: Cone, state: Evaluation, chart: Chart, progress: Progress) -> Floats:
-    """By differences of the exact gradient. All NaN if the deviance does not exist all round."""
+def measure_hessian(
+    cone: Cone,
+    state: Evaluation,
+    chart: Chart,
+    progress: Progress,
+    gradients: Callable[[Floats], Iterable[Floats]] | None = None,
+) -> Floats:
+    """By differences of the exact gradient. All NaN if the deviance does not exist all round.
+
+    `gradients` is a quicker way than `moved` to those at several points.
+    """
     origin, steps = probes(cone, state, chart)
 
-    def gradient(step: Floats) -> Floats:
-        progress.step()
-        moved = state.moved(origin + step, 0.0)
-        return np.full_like(step, np.nan) if moved is None else moved.gradient
+    def gradient(point: Floats) -> Floats:
+        moved = state.moved(point, 0.0)
+        return np.full_like(point, np.nan) if moved is None else moved.gradient
 
-    hessian = solve(steps, np.array(list(map(gradient, steps))) - state.gradient)
+    found = []
+    for own in gradients(origin + steps) if gradients else map(gradient, origin + steps):
+        progress.step()
+        found.append(own)
+    hessian = solve(steps, np.array(found) - state.gradient)
     return (hessian + hessian.T) / 2
 
 

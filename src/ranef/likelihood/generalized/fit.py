@@ -38,6 +38,7 @@ from ranef.likelihood.products import cross_products
 from ranef.runtime.progress import Progress
 
 TOLERANCE = 1e-7
+MANY_COLUMNS = 16
 MAX_POINTS, MAX_NODES = 100, 20_000
 LADDERS = {1: (5, 9, 15, 25, 51, 99), 2: (3, 5, 9, 15, 25), 3: (3, 5, 7, 11, 15)}
 """The numbers of points that are tried by default, by the number of effects for each level."""
@@ -154,7 +155,8 @@ def _solve(start: Marginal, points: int, progress: Progress) -> Solution:
     curvature = state.curvature()
     chart = Chart.at(cone, state, curvature)
     # Without group effects there is no log-determinant, and the curvature is the Hessian.
-    hessian = measure_hessian(cone, state, chart, progress) if cone.size else curvature
+    batched = state.gradients if state.model.free_count >= MANY_COLUMNS else None
+    hessian = measure_hessian(cone, state, chart, progress, batched) if cone.size else curvature
     if not math.isfinite(hessian.sum()):
         return Solution(state, False, chart, curvature, probing)
     return Solution(state, converged, chart, hessian, probing)
@@ -193,12 +195,20 @@ def _climb(
         if (points := ladder[0]) == solution.state.points:
             break
         better = _solve(solution.state if solution.converged else start(), points, progress)
+        if solution.converged and better.converged and points < top and _is_near(solution, better):
+            return better
         solution, ladder = (better, ladder) if better.converged else (solution, ladder[1:])
     if solution.state.points == top and (coarse := solution.state.with_points(below)):
         return solution._replace(
             converged=shift(solution, units, coarse.gradient) < UNSETTLED_SHIFT
         )
     return solution
+
+
+def _is_near(first: Solution, second: Solution) -> bool:
+    """Within about two standard errors, where a rule that was enough is still enough."""
+    move = second.state.point - first.state.point
+    return bool(abs(move @ second.hessian @ move) < 8)
 
 
 def _from_enough(

@@ -1,13 +1,14 @@
 """The deviance of a generalized model, with its exact gradient. docs/methods.md derives it."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from ranef.algebra import levelwise, rowwise
-from ranef.algebra.blas import N, T, add_block, weighted_product
+from ranef.algebra.blas import N, T, add_block, product, weighted_product
 from ranef.algebra.cone import Cone, kronecker, roots, to_matrix, to_point, unrooted
 from ranef.algebra.dense import cholesky, combine, invert_lower, made_positive, project, times
 from ranef.algebra.levelwise import Tables
@@ -29,6 +30,7 @@ AT_LIMIT = 20.0
 QUADRATURE_FLOOR = 1e-10
 """Added to variances, in units of a row's own, so that G has a Cholesky factor."""
 RIDGE = 1e-9
+BATCH = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +72,23 @@ class Marginal:
             return None
         tolerance = min(EXACT + 1e-4 * distance, 0.01 * self.model.lightness)
         return marginal(self.model, self.points, point, self.mode.expansion, tolerance)
+
+    def gradients(self, points: Floats) -> Iterator[Floats]:
+        """At points close by, or NaN. Each batch of them reads the columns twice in all."""
+        model, size = self.model, self.model.cone.size
+        for batch in np.array_split(points, math.ceil(len(points) / min(BATCH, len(points) // 4))):
+            rows = np.array(
+                [times(batch[:, size:][:, span].copy(), x) for _, x, span in model.predictors]
+            )
+            rows[0] += 0.0 if model.offset is None else model.offset
+            out = np.zeros(batch.shape)
+            for number, point in enumerate(batch):
+                own = rows[:, number].copy()
+                found = _by_rows(model, self.points, point, own, self.mode.expansion, EXACT)
+                out[number], rows[:, number] = np.nan if found is None else found.gradient, own
+            for own, (_, x, span) in zip(rows, model.predictors, strict=True):
+                out[:, size:][:, span] += product(own, N, x, T)
+            yield from out
 
     def with_points(self, points: int) -> Marginal | None:
         return marginal(self.model, points, self.point, self.mode.expansion)
@@ -148,13 +167,30 @@ def marginal(
     model: Model, points: int, point: Floats, near: Expansion | None, tolerance: float = EXACT
 ) -> Marginal | None:
     """The deviance at a point, or None where it does not exist. `near` speeds the search."""
+    size = model.cone.size
+    rows = model.fixed_predictors(point[size:])
+    if (state := _by_rows(model, points, point, rows, near, tolerance)) is None:
+        return None
+    for own, (_, columns, span) in zip(rows, model.predictors, strict=True):
+        state.gradient[size:][span] += project(columns, own)
+    return state if math.isfinite(state.value + state.gradient.dot(state.gradient)) else None
+
+
+def _by_rows(
+    model: Model,
+    points: int,
+    point: Floats,
+    fixed: Floats,
+    near: Expansion | None,
+    tolerance: float,
+) -> Marginal | None:
+    """With the gradient in G alone. That in the predictors overwrites `fixed`."""
     cone, tables = model.cone, model.layout.tables
     variances, root, unroot = roots(cone, point)
     if points > 1:  # the nodes must not turn with G's eigenvectors
         floor = QUADRATURE_FLOOR / model.unit + 1e-13 * variances.max()
         root = np.ascontiguousarray(cholesky(to_matrix(cone, point) + floor * np.eye(cone.order)))
         unroot = np.ascontiguousarray(invert_lower(root).T)
-    fixed = model.fixed_predictors(point[cone.size :])
     if (mode := find_mode(model, root, fixed, near, tolerance)) is None:
         return None
     inverse, traces = mode.factor.invert(tables, mode.entries)
@@ -165,16 +201,12 @@ def marginal(
         integral = laplace(tables, mode, inverse, traces)
     if integral is None:
         return None
-    gradient, by_rows = np.zeros(point.size), fixed  # no longer needed
+    gradient = np.zeros(point.size)
     leverage, v = _pull_on_mode(tables, model.incidence, root, mode.expansion.terms, integral)
     mode.factor.solve(v)
     arrays = mode.expansion.terms, mode.modes, mode.residual, leverage, v
     arguments = tables, cone, model.incidence, root, unroot, arrays, integral
-    value, gradient[: cone.size] = _differentiate(*arguments, by_rows)
-    for own, (_, columns, span) in zip(by_rows, model.predictors, strict=True):
-        gradient[cone.size :][span] += project(columns, own)
-    if not math.isfinite(value + gradient.dot(gradient)):
-        return None
+    value, gradient[: cone.size] = _differentiate(*arguments, fixed)
     found = variances, root, unroot, mode, inverse, moments
     return Marginal(model, points, point, value, gradient, *found)
 
