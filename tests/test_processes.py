@@ -6,7 +6,9 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
+import pandas as pd
 import pytest
 
 import ranef
@@ -113,3 +115,25 @@ except KeyboardInterrupt:
         process.stdout.readline()
         process.send_signal(signal.SIGINT)
         assert process.communicate(timeout=120)[0] == "True\n"
+
+
+@posix
+def test_an_interruption_at_any_moment_is_a_keyboard_interrupt():
+    """numba runs Python code as a kernel returns, where it would turn one into a SystemError."""
+    data = pd.concat([ranef.datasets.load("epil")] * 100)
+    work = partial(ranef.fit, "y ~ trt + (period | subject)", data, "poisson")
+    work()
+    before = signal.signal(signal.SIGALRM, signal.default_int_handler)
+
+    def until_interrupted(delay):
+        signal.setitimer(signal.ITIMER_REAL, delay)
+        for _ in range(100):
+            work()
+
+    try:
+        for step in range(1, 30):
+            with pytest.raises(KeyboardInterrupt):
+                until_interrupted(step / 2000)
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, before)

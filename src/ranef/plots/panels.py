@@ -53,7 +53,7 @@ def panels(
         height,
         f"Each {view.name(units.name)}'s data and fitted {view.centre}",
     )
-    sampled, grid = False, picture.panels(shown.size, across, sharex=True, sharey=True)
+    sampled, grid = False, picture.panels(shown.size, across)
     for place, axes in enumerate(grid):
         sampled |= draw_data(axes, view, axis, others, np.flatnonzero(units.codes == shown[place]))
         for line in np.flatnonzero(lines.groups == place):
@@ -63,10 +63,16 @@ def panels(
             )
         axes.set_title(short(labels[place], 80 // across))
         axis.mark(axes, (WIDTH - 1) / across)
-    grid[0].locator_params(
-        axis="both" if axis.labels is None and not axis.dated else "y", nbins=3, min_n_ticks=2
-    )
+        grid[0].update_datalim(axes.dataLim.get_points())
+    grid[0].autoscale_view()
     limit(grid[0], view, bands[0])
+    numbered = axis.labels is None and not axis.dated
+    for place, axes in enumerate(grid):  # shared axes would cost the square of their number
+        axes.set(xlim=grid[0].get_xlim(), ylim=grid[0].get_ylim())
+        axes.locator_params(axis="both" if numbered else "y", nbins=3, min_n_ticks=2)
+        axes.tick_params(labelleft=not place % across, labelbottom=place >= len(grid) - across)
+        axes.xaxis.offsetText.set_visible(place >= len(grid) - across)
+        axes.yaxis.offsetText.set_visible(not place % across)
     label(picture, view, axis, others)
     notes = [
         f"With {view.interval} intervals for the {view.centre}, not for new observations.",

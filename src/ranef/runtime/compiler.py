@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from llvmlite import binding
-from numba.core import caching, codegen, compiler, event
+from numba.core import caching, codegen, compiler, event, serialize
 
 COMPILED_FOLDERS = ("algebra", "families", "likelihood", "posterior", "runtime")
 
@@ -105,3 +105,7 @@ class _Compiling(event.Listener):  # type: ignore[misc]
 
 
 event.register("numba:compile", _Compiling())
+
+# A kernel calls this memo for each array that it returns. A Ctrl-C that was waiting would be raised
+# inside it, and come out as a SystemError. A memo in C leaves the signal for the caller.
+serialize._numba_unpickle = cache(serialize._numba_unpickle)

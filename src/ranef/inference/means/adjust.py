@@ -31,7 +31,16 @@ def adjusted(
         order = np.argsort(p)[:tests]
         p[order] = np.maximum.accumulate(p[order] * np.arange(tests, 0, -1)).clip(max=1)
         return p, multiples
+    tails = range_tail(math.sqrt(2) * np.abs(statistic), means, df)
+    return tails, _critical_ranges(means, df, level) / math.sqrt(2)
+
+
+def _critical_ranges(means: int, df: Floats, level: float) -> Floats:
+    """By bisection. Between many df, the logarithm is interpolated in 1 / df."""
     distinct, places = np.unique(np.round(df, 4), return_inverse=True)
+    if distinct.size > AT_ONCE:
+        grid = np.linspace(1 / np.nanmax(df), 1 / np.nanmin(df), AT_ONCE).clip(1e-8)
+        return np.exp(np.interp(1 / df, grid, np.log(_critical_ranges(means, 1 / grid, level))))
     low = np.zeros(distinct.size)
     high = 2 * half_width(np.ones(distinct.size), 1 - (1 - level) / means**2, distinct)
     for _ in range(36):
@@ -39,7 +48,7 @@ def adjusted(
         low, high = np.where(
             range_tail(middle, means, distinct) > 1 - level, (middle, high), (low, middle)
         )
-    return range_tail(math.sqrt(2) * np.abs(statistic), means, df), high[places] / math.sqrt(2)
+    return np.asarray(high[places])
 
 
 def range_tail(q: Floats, means: int, df: Floats) -> Floats:
