@@ -78,6 +78,7 @@ SETS = {
         "m.report(folder / 'report.html')",
     ],
 }
+FOR_FITS = SETS["refits"][:2]
 
 
 def overdue(*_):
@@ -107,8 +108,6 @@ def timed(call, names, limit):
 
 
 def time_here(options, design, family, rows):
-    import copy
-
     import polars
 
     import ranef
@@ -125,9 +124,10 @@ def time_here(options, design, family, rows):
             print(json.dumps([f"{options.verb} {source}", seconds]), flush=True)
         if seconds in (None, float("inf")):
             return
-        model = names["found"]
-        names["saved"] = lambda: copy.copy(model)
-        for call in (call for name in options.sets for call in SETS[name]):
+        names["found"].save(path := Path(folder, "first.ranef"))
+        names["saved"] = lambda: ranef.load(path)
+        calls = [call for name in options.sets for call in SETS[name]]
+        for call in (own for own in calls if options.verb == "fit" or own not in FOR_FITS):
             print(json.dumps([call, timed(call, names, options.limit)]), flush=True)
 
 

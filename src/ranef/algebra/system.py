@@ -20,7 +20,6 @@ from ranef.algebra.blas import (
     dpotri,
     dsymm,
     dsyrk,
-    dtrmm,
     dtrsm,
     product,
 )
@@ -154,16 +153,15 @@ def pull_back(
             room[place] = -left[own, 0] * first - left[own, 1] * second
     if size:
         source, tail = factor[rows.size :], room[rows.size :]
-        for c in range(size):
-            first, second = right[order[head + c], 0], right[order[head + c], 1]
-            for r in range(size):
-                own = order[head + r]
-                tail[c * size + r] = left[own, 0] * first + left[own, 1] * second
-        dtrmm((LEFT, LOWER, T, N, size, size, 1.0, source, size, tail, size))
-        for c in range(size):
-            tail[c * size + c] += 1.0
-            for r in range(c):
-                tail[c * size + r] = tail[r * size + c]
+        for r in range(size):
+            first = second = 0.0  # row r of L' left
+            for c in range(r, size):
+                first += source[r * size + c] * left[order[head + c], 0]
+                second += source[r * size + c] * left[order[head + c], 1]
+            for c in range(r + 1):
+                own = order[head + c]
+                entry = first * right[own, 0] + second * right[own, 1] + (r == c)
+                tail[c * size + r] = tail[r * size + c] = entry
         dtrsm((LEFT, LOWER, T, N, size, size, 1.0, source, size, tail, size))
         dtrsm((RIGHT, LOWER, N, N, size, size, 1.0, source, size, tail, size))
     _sweep(pattern, factor, room, entries)

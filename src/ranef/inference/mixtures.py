@@ -23,7 +23,18 @@ def averaged(
         return quantity(given)
     sd = np.sqrt(variance)
     widest = float(sd.max(initial=0))
-    return _expectation(quantity, given, sd, 3 * min(sharp * widest, 100), 7 + min(widest, 12))
+    return _expectation(quantity, given, sd, 1.75 * min(sharp * widest, 170), 7 + min(widest, 12))
+
+
+def averaged_mean(family: Family, given: Given, variance: Floats | None) -> Floats:
+    if family.link.name == "log":
+        return family.mean(given._replace(eta=lifted(given, variance)))
+    return averaged(family.mean, given, variance)
+
+
+def lifted(given: Given, variance: Floats | None) -> Floats:
+    """The logarithm of the average of exp(eta)."""
+    return given.eta if variance is None else given.eta + variance / 2
 
 
 def quantiles(family: Family, given: Given, variance: Floats, shares: list[float]) -> Floats:

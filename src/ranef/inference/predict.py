@@ -10,7 +10,7 @@ from ranef.families.family import Family, Given
 from ranef.families.links import LINKS
 from ranef.families.ordinal import Ordinal
 from ranef.inference.intervals import half_width
-from ranef.inference.mixtures import averaged, quantiles
+from ranef.inference.mixtures import averaged, averaged_mean, lifted, quantiles
 from ranef.inference.propagation import COLUMNS, Chunk, over_rows
 from ranef.inference.rows import Groups, request_for
 from ranef.likelihood.estimate import Fitted
@@ -93,8 +93,8 @@ def _from_link(family: Family, limits: Floats) -> Floats:
 
 def _mean(family: Family, kind: str, given: Given, between: Floats | None) -> Floats:
     if kind in ("scale", "risk"):
-        return averaged(lambda at: np.exp(at.eta), given, between)[None]
-    return averaged(family.mean, given, between)[None]
+        return np.exp(lifted(given, between))[None]
+    return averaged_mean(family, given, between)[None]
 
 
 def _ordered(chunk: Chunk, family: Ordinal, level: float) -> Floats:

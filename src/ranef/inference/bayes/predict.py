@@ -13,7 +13,7 @@ from ranef.families.lifetime import Lifetime
 from ranef.families.ordinal import Ordinal
 from ranef.inference.bayes.predictors import Predictors
 from ranef.inference.bayes.summaries import Interval, steady_means, warn_of_medians
-from ranef.inference.mixtures import averaged
+from ranef.inference.mixtures import averaged, averaged_mean, lifted
 from ranef.inference.predict import long_table, prediction_frame
 from ranef.inference.propagation import Quantity
 from ranef.inference.rows import Groups, Request, request_for, requested_rows, warn_of_inestimable
@@ -149,13 +149,13 @@ def _quantity(family: Family, kind: str, given: Given, between: Floats | None) -
     if kind == "link":
         return given.eta[None]
     if kind == "scale":
-        return averaged(lambda at: np.exp(at.eta), given, between)[None]
+        return np.exp(lifted(given, between))[None]
     if isinstance(family, Lifetime) and kind == "median":
         return _flattened(partial(quantities.median, family), given, between)
     if isinstance(family, Ordinal):
         chances = averaged(family.probabilities, given, between)
         return np.concatenate([np.tensordot(given.categories, chances, 1)[None], chances])
-    return averaged(family.mean, given, between)[None]
+    return averaged_mean(family, given, between)[None]
 
 
 def _flattened(quantity: Quantity, given: Given, between: Floats | None) -> Floats:
