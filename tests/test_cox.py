@@ -180,3 +180,34 @@ def test_a_covariate_may_drift_with_time(rossi, drift):
     fit = ranef.fit("Surv(start, start + 1, arrest) ~ prio", stretches, "cox")
     plain = ranef.fit("Surv(week, arrest) ~ prio", rossi, "cox")
     pd.testing.assert_frame_equal(fit.coefficients(), plain.coefficients(), rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "Surv(exit, event) ~ x + arm + (1 | g)",
+        "Surv(ceiling, event) ~ x + arm + (x | g)",
+        "Surv(entry, exit, event) ~ x + strata(arm) + (1 | g) + (1 | site)",
+    ],
+)
+def test_many_groups_take_intervals_and_agree_with_the_dense_matrix(formula, tmp_path):
+    random, g = np.random.default_rng(0), np.arange(4800) // 3
+    x, site, (level, slope) = random.normal(size=4800), g % 7, random.normal(size=(2, 1600))[:, g]
+    g = g // (2 if "(x | g)" in formula else 1)
+    exit = random.exponential(np.exp(x / 2 + level + slope * x / 2 + site / 5))
+    data = pd.DataFrame({"exit": exit, "x": x, "g": g, "site": site, "arm": g % 2, "w": 1 + g % 3})
+    data["entry"], data["event"] = exit * (random.random(4800) < 0.1) / 2, random.random(4800) < 0.8
+    data["ceiling"] = np.ceil(exit).clip(0, 9)
+    fit, exact = (ranef.fit(formula, data, "cox", weights="w", solver=s) for s in ("auto", "exact"))
+    assert (fit.solver, exact.solver) == ("intervals", "exact")
+    assert 0 < exact.loglik - fit.loglik < 0.15
+    fit.save(tmp_path / "model")
+    for own in (fit, ranef.load(tmp_path / "model")):
+        assert own.loglik == approx(fit.loglik, abs=1e-5)
+        for ask in (
+            lambda model: model.coefficients().drop(columns="p_value"),
+            lambda model: model.variances(),
+            lambda model: model.group_effects()[["std_error"]],
+            lambda model: model.survival(data[:9], [1, 2]),
+        ):
+            pd.testing.assert_frame_equal(ask(own), ask(exact), rtol=0.005, atol=1e-3)

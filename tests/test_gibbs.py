@@ -8,10 +8,11 @@ from scipy import stats
 from support.draws import assert_moments, mixed_table, model_of
 
 import ranef
+from ranef.algebra.layout import bordered
 from ranef.posterior import sampling
 from ranef.posterior.guides import exact_guide
 from ranef.posterior.heights import Heights
-from ranef.posterior.structure import Structure, bordered
+from ranef.posterior.structure import Structure
 
 TABLE = mixed_table()
 

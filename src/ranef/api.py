@@ -87,8 +87,8 @@ def fit(
             | id)".
         levels: the order of a column's levels, baseline first: {"dose": ["low", "high"]}.
         solver: "exact", or "iterative" for large crossed factors, whose estimates are then within a
-            tenth of a standard error of the exact ones. "auto" iterates where a factor would be
-            slow.
+            tenth of a standard error of the exact ones. "auto" iterates where a factor
+            would be slow, and merges event times for a Cox model with over 1,000 effects.
     """
     sides = _options(dispersion=dispersion, zero_inflation=zero_inflation, residual=residual)
     chosen = find_family(family, link, sides)

@@ -11,7 +11,7 @@ A factor with J levels has k effects per level. Three kinds of array occur:
 With the level in the middle, whatever treats levels alike is one plain matrix product.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -102,3 +102,13 @@ class Layout:
         pairs = [(*key, pair.entries.start, pair.entries.stop) for key, pair in self.pairs.items()]
         by_group, by_pair = (np.array(table, np.int64).reshape(-1, 4) for table in (groups, pairs))
         return Tables(by_group, by_pair, rows, columns)
+
+
+def bordered(own: Layout, links: Collection[tuple[int, int]], width: int) -> Layout:
+    """With the cells of these pairs of factors, and a last factor of one level that wide."""
+    cells = {link: (own.pairs[link].first_levels, own.pairs[link].second_levels) for link in links}
+    sizes = [(group.levels, group.width) for group in own.groups] + [(1, width)] * bool(width)
+    for a, group in enumerate(own.groups if width else ()):
+        levels = np.arange(group.levels, dtype=np.int32)
+        cells[a, len(own.groups)] = levels, 0 * levels
+    return Layout([levels for levels, _ in sizes], [count for _, count in sizes], cells)

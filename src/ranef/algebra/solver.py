@@ -105,6 +105,21 @@ class Cholesky(NamedTuple):
     def solve_with_gram(self, x: Floats) -> Floats:
         return interruptibly(x.size, system.solve_with_gram, self.pattern, self.values, x)
 
+    def times_inverse(self, x: Floats) -> Floats:
+        """M x. In this and `whitened`, x may leave out the rows of a border."""
+        self.solve(out := self._padded(x))
+        return out[: len(x)]
+
+    def whitened(self, x: Floats) -> Floats:
+        """Columns whose inner products are x'M x."""
+        interruptibly(x.size, system.whiten, self.pattern, self.values, out := self._padded(x))
+        return out
+
+    def _padded(self, x: Floats) -> Floats:
+        out = np.zeros((self.pattern.order.size, x.shape[1]))
+        out[: len(x)] = x
+        return out
+
     def invert(self, tables: Tables, entries: Floats) -> tuple[Floats, Floats]:
         room = np.zeros(self.values.size)
         arguments = tables, entries, self.pattern, self.values, room

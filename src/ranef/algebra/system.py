@@ -99,6 +99,12 @@ def solve(pattern: Pattern, factor: Floats, x: Floats) -> None:
 
 
 @kernel
+def whiten(pattern: Pattern, factor: Floats, x: Floats) -> None:
+    """`solve_forward`, for Python."""
+    solve_forward(pattern, factor, x)
+
+
+@kernel
 def solve_with_gram(pattern: Pattern, factor: Floats, x: Floats) -> Floats:
     """Likewise, and return x' inv(A + I) x."""
     solve_forward(pattern, factor, x)

@@ -1,4 +1,4 @@
-"""Differences in log-likelihood, which the iterative solver knows only within an error."""
+"""Differences in log-likelihood, which an approximate solver knows only within an error."""
 
 from collections.abc import Callable, Sequence
 
@@ -22,7 +22,7 @@ def warn_of_rough_ratio(
     high, low = (p_value(max(statistic + side * 2 * error, 0)) for side in (-1, 1))
     if high > max(CLEAR, 4 * low):
         warn(
-            f"The iterative solver leaves a standard error of {error:.1f} in a likelihood-ratio "
+            f"The solver leaves an error of about {error:.1f} in a likelihood-ratio "
             f"statistic of {max(statistic, 0):.1f}, so its p-value is rough. {REMEDY}"
         )
 
@@ -34,6 +34,6 @@ def warn_of_rough_ranking(estimates: Sequence[Estimate], aics: Sequence[float]) 
         error = difference_error(own.factor, estimates[best].factor)
         if number != best and error > SLIGHT and aic - aics[best] < DECISIVE + 3 * error:
             warn(
-                f"The iterative solver leaves a standard error of {error:.1f} between the AICs of "
+                f"The solver leaves an error of about {error:.1f} between the AICs of "
                 f"models {best + 1} and {number + 1}, so their difference is rough. {REMEDY}"
             )

@@ -38,6 +38,8 @@ class Optimum(NamedTuple):
     """By how many standard errors Laplace was found to be off, if that was checked."""
     probing: Probing | None = None
     """None if the system was solved exactly."""
+    intervals: int = 0
+    """In a Cox model: those of time that stood in for the events in the log-determinant."""
 
 
 class Coefficients(NamedTuple):
@@ -99,7 +101,7 @@ class Estimate:
     @property
     def refit_solver(self) -> str:
         """Refits are no less exact than this fit."""
-        return AUTO if self.optimum.probing else EXACT
+        return AUTO if self.optimum.probing or self.optimum.intervals else EXACT
 
     @property
     def beta(self) -> Floats:

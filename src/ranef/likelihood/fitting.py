@@ -46,7 +46,7 @@ def fit_model(
             "The ANOVA method and Cox models have no iterative solver. Leave solver out."
         )
     if isinstance(family, Cox):
-        return Fitted(design, family, response, fit_cox(design, response, points))
+        return Fitted(design, family, response, fit_cox(design, response, points, solver == EXACT))
 
     def by(way: str) -> Estimate:
         if family.linear:

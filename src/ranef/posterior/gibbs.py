@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ranef.algebra.layout import Layout
+from ranef.algebra.layout import Layout, bordered
 from ranef.algebra.pattern import Pattern, find_pattern
 from ranef.posterior.covariance import fill_roots
 from ranef.posterior.distributions import log_prior
@@ -24,7 +24,7 @@ from ranef.posterior.integrated import log_marginal, row_totals
 from ranef.posterior.mode import NEGLIGIBLE, other_starts
 from ranef.posterior.model import Model
 from ranef.posterior.nuts import Uniform
-from ranef.posterior.structure import Structure, batch_size, bordered, nested_chains
+from ranef.posterior.structure import Structure, batch_size, nested_chains
 from ranef.posterior.target import Guide, Room, Target, place
 from ranef.runtime.arrays import Floats, Integers
 from ranef.runtime.jit import lean, lean_kernel

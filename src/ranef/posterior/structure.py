@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from ranef.algebra.layout import Layout
+from ranef.algebra.layout import Layout, bordered
 from ranef.algebra.pattern import Pattern, find_pattern
 from ranef.posterior.model import Model
 
@@ -57,16 +57,6 @@ class Structures(NamedTuple):
             if rows + 4 * exact.cost > WORTH_EXACT * (cost := rows + 4 * apart.cost):
                 return cls(exact, apart, Structure.of(layout, nested, 0), cost)
         return cls(exact, exact, None, rows + 4 * exact.cost)
-
-
-def bordered(own: Layout, links: Collection[tuple[int, int]], width: int) -> Layout:
-    """With the cells of these pairs of factors, and a last factor of that many coefficients."""
-    cells = {link: (own.pairs[link].first_levels, own.pairs[link].second_levels) for link in links}
-    sizes = [(group.levels, group.width) for group in own.groups] + [(1, width)] * bool(width)
-    for a, group in enumerate(own.groups if width else ()):
-        levels = np.arange(group.levels, dtype=np.int32)
-        cells[a, len(own.groups)] = levels, 0 * levels
-    return Layout([levels for levels, _ in sizes], [count for _, count in sizes], cells)
 
 
 def nested_chains(layout: Layout) -> list[list[int]]:

@@ -26,7 +26,7 @@ from ranef.table.factor import Factor
 from ranef.version import __version__
 
 FORMAT = "ranef model"
-VERSION = 6
+VERSION = 7
 MANIFEST = "model.json"
 _NUMBER_TYPES = {"float": "<f8", "integer": "<i8"}
 _DRAWN = ("coefficients", "roots", "effects", "statistics")
@@ -111,6 +111,7 @@ def _result_parts(result: Optimum | Stored) -> tuple[dict[str, Any], dict[str, F
         "quadrature": result.quadrature,
         "shift": min(result.shift, 1e9),
         "probing": result.probing and [result.probing.probes, min(result.probing.error, 1e9)],
+        "intervals": result.intervals,
         "error_rows": len(result.errors),
     }
     return keys, {"errors": result.errors, "group_part": result.group_part}
@@ -230,6 +231,7 @@ def _optimum(manifest: dict[str, Any], archive: zipfile.ZipFile) -> Optimum:
         group_part=group_part.astype(float),
         quadrature=int(manifest["quadrature"]),
         shift=float(manifest["shift"]),
+        intervals=int(manifest["intervals"]) if manifest["version"] >= 7 else 0,
     )
     _expect(np.isfinite(errors).all() and np.isfinite(optimum.coefficients).all())
     _expect(optimum.quadrature >= 1)

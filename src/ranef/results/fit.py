@@ -56,8 +56,9 @@ class Fit(SurvivalAnswers):
 
     @property
     def solver(self) -> str:
-        """exact or iterative."""
-        return ITERATIVE if self._estimate.optimum.probing else EXACT
+        """exact or iterative; or intervals, for a Cox model with many group effects."""
+        optimum = self._estimate.optimum
+        return ITERATIVE if optimum.probing else "intervals" if optimum.intervals else EXACT
 
     @property
     def method(self) -> str:

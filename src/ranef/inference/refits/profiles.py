@@ -12,7 +12,7 @@ from ranef.inference.coefficients import Scale, shown
 from ranef.inference.intervals import half_width
 from ranef.inference.variances import sds
 from ranef.likelihood.cox.fit import deviance_given, resume_cox
-from ranef.likelihood.cox.penalised import Dense
+from ranef.likelihood.cox.penalised import Final
 from ranef.likelihood.estimate import Fitted
 from ranef.likelihood.fitting import fit_model
 from ranef.likelihood.profile import Reading, find_limit, profile_limits
@@ -92,7 +92,7 @@ def _warn_of_lost(names: list[str], lost: Mask) -> None:
         )
 
 
-def _cox(fitted: Fitted, progress: Progress) -> tuple[Dense, Floats, Floats]:
+def _cox(fitted: Fitted, progress: Progress) -> tuple[Final, Floats, Floats]:
     """The optimum, and the bases of the coefficients and of the group effects."""
     resumed = resume_cox(fitted.design, fitted.response, fitted.estimate.optimum, progress)
     assert resumed is not None
@@ -101,7 +101,7 @@ def _cox(fitted: Fitted, progress: Progress) -> tuple[Dense, Floats, Floats]:
 
 
 def _cox_limits(
-    state: Dense, contrast: Floats, estimate: float, error: float, z: float
+    state: Final, contrast: Floats, estimate: float, error: float, z: float
 ) -> list[float]:
     """A Cox model's coefficients are not in its point, so each value is a fit with an offset."""
     if math.isnan(error):

@@ -12,7 +12,6 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 from scipy import special
-from scipy.linalg import solve_triangular
 
 from ranef.algebra.blas import T
 from ranef.algebra.levelwise import transform
@@ -50,8 +49,8 @@ def _frailty_variances(fitted: Fitted) -> Floats:
     mean = weighted_totals(
         incidence, np.full(rows.length, 1 / rows.length), np.ones((1, rows.length))
     )
-    estimate.factor.solve(mean)
-    add_effects(incidence, mean, shared := np.zeros(rows.length))
+    assert isinstance(estimate.factor, Cholesky)
+    add_effects(incidence, estimate.factor.times_inverse(mean), shared := np.zeros(rows.length))
     return np.asarray(quadratic_forms(incidence, estimate.inverse) - 2 * shared + shared.mean())
 
 
@@ -200,8 +199,7 @@ class Curves:
         estimate, spherical = self._fitted.estimate, np.empty(z.shape)
         transform(estimate.layout.tables, estimate.root, T, z, spherical)
         assert isinstance(estimate.factor, Cholesky)
-        factor = estimate.factor.values.reshape((len(z),) * 2, order="F")
-        own = solve_triangular(factor, spherical, lower=True) if z.size else spherical
+        own = estimate.factor.whitened(spherical) if z.size else spherical
         return np.vstack([estimate.beta_root.T @ x - estimate.coupling.T @ spherical, own])
 
     @cached_property

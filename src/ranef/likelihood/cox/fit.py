@@ -9,15 +9,16 @@ from ranef.algebra.basis import Basis
 from ranef.algebra.blas import N, T, product
 from ranef.algebra.cone import roots, to_matrix, to_point
 from ranef.algebra.dense import cholesky, combine, eigen, invert_lower, made_positive, solve, times
-from ranef.algebra.pattern import Pattern, find_pattern
-from ranef.algebra.solver import Cholesky
+from ranef.algebra.layout import Layout
+from ranef.algebra.pattern import find_pattern
 from ranef.design.columns import Columns
 from ranef.design.design import Design
 from ranef.errors import DataError, RanefError
 from ranef.families.family import Response
+from ranef.likelihood.cox.intervals import Border, cut_time
 from ranef.likelihood.cox.mode import EXACT, Mode, Problem, expected_mode, find_mode
 from ranef.likelihood.cox.partial import Cohort, Partial
-from ranef.likelihood.cox.penalised import Dense, Sparse
+from ranef.likelihood.cox.penalised import Final, Sparse, final_state
 from ranef.likelihood.estimate import (
     Coefficients,
     Estimate,
@@ -35,33 +36,36 @@ from ranef.runtime.progress import Progress
 START = 0.2
 MANY_EFFECTS = 200
 """From here the exact log-determinant is dear, so the sparse one leads the search to its end."""
+MOST_DENSE = 1_000
 UNINFORMED = 1e-10
 """The information, over that of a column which varies within every risk set."""
 
 
-def fit_cox(design: Design, response: Response, points: int | None) -> Estimate:
+def fit_cox(design: Design, response: Response, points: int | None, exact: bool) -> Estimate:
     if (points or 1) > 1:
         raise RanefError("A Cox model has no quadrature. Leave the option out.")
     with Progress("Fitting") as progress, np.errstate(all="ignore"):
-        problem, bases, tangled = _prepare(design, response, progress)
+        problem, bases, tangled = _prepare(design, response, exact, progress)
         cone, theta = problem.cone, np.zeros(problem.layout.size + len(problem.x))
         point = to_point(cone, START * np.eye(cone.order))
         if (
             mode := find_mode(problem, roots(cone, point)[1], theta, 1e-3 if cone.size else EXACT)
         ) is None:
             raise DataError("The offset is too large to compute with. It is on the log scale.")
-        state, converged = _search(design, point, mode) if cone.size else (Dense(point, mode), True)
+        state, converged = (
+            _search(design, point, mode) if cone.size else (final_state(point, mode), True)
+        )
     return _estimate(design, state, *bases, converged, tangled)
 
 
-def _search(design: Design, point: Floats, mode: Mode) -> tuple[Dense, bool]:
+def _search(design: Design, point: Floats, mode: Mode) -> tuple[Final, bool]:
     problem = mode.expansion.problem
     cone, many = problem.cone, problem.layout.size > MANY_EFFECTS
     if many:
         rough, _, _, target = minimise(cone, Sparse(point, mode), 0.01, problem.progress)
         rough = rough.moved(target, 0.0) or rough
         point, mode = rough.point, rough.mode
-    _check_groups(design, state := Dense(point, mode))
+    _check_groups(design, state := final_state(point, mode))
     state, converged, _, target = minimise(cone, state, 2e-5 if many else 1e-7, problem.progress)
     if not many or state.mode.decrement > 1e-8:
         state = state.moved(target, 0.0) or state
@@ -81,9 +85,11 @@ def restore_cox(design: Design, response: Response, optimum: Optimum) -> Estimat
 
 def resume_cox(
     design: Design, response: Response, optimum: Optimum, progress: Progress
-) -> tuple[Dense, tuple[Basis, Floats], list[str]] | None:
+) -> tuple[Final, tuple[Basis, Floats], list[str]] | None:
     with np.errstate(all="ignore"):
-        problem, (basis, group_basis), tangled = _prepare(design, response, progress)
+        problem, (basis, group_basis), tangled = _prepare(
+            design, response, not optimum.intervals, progress
+        )
         sizes = optimum.basis.shape, optimum.coefficients.size, optimum.group_part.size
         if sizes != (group_basis.shape, design.fixed.width, design.rows.length):
             return None
@@ -97,10 +103,10 @@ def resume_cox(
         theta = expected_mode(problem, root, beta, near, 1e-13)
         if (mode := find_mode(problem, root, theta, np.inf)) is None:
             return None
-    return Dense(point, mode), (basis, group_basis), tangled
+    return final_state(point, mode), (basis, group_basis), tangled
 
 
-def deviance_given(state: Dense, contrast: Floats, value: float) -> float | None:
+def deviance_given(state: Final, contrast: Floats, value: float) -> float | None:
     """The least deviance with this combination of the problem's coefficients held at a value."""
     problem, size = state.problem, state.problem.layout.size
     others = null_space(contrast[None])
@@ -109,19 +115,14 @@ def deviance_given(state: Dense, contrast: Floats, value: float) -> float | None
     theta = np.r_[state.mode.theta[:size], state.mode.theta[size:] @ others]
     if (mode := find_mode(held, state.root, theta, EXACT)) is None:
         return None
-    state = Dense(state.point, mode)
+    state = final_state(state.point, mode)
     return (minimise(held.cone, state, 1e-5, held.progress).state if size else state).value
 
 
 def _prepare(
-    design: Design, response: Response, progress: Progress
+    design: Design, response: Response, exact: bool, progress: Progress
 ) -> tuple[Problem, tuple[Basis, Floats], list[str]]:
     products = cross_products(design, None, None)
-    require_memory(
-        10.0 * products.layout.size**2,
-        f"the matrix that links a Cox model's {products.layout.size:,} group effects",
-        "Use a parametric family such as weibull, which needs none, or strata().",
-    )
     tangled = check_identifiable(design, products, has_residual=False)
     (x, incidence), cohort = standard_columns(design, products), Cohort.of(design, response)
     offset = design.rows.offset_or_zeros()
@@ -129,10 +130,24 @@ def _prepare(
     floor = UNINFORMED * cohort.event_weights.mean()
     basis, turn = _informed(products.fixed_basis, information, floor)
     arrays = cohort, product(np.ascontiguousarray(turn), T, x[1:], N), offset
+    layout, border = products.layout, _border(cohort, products.layout, exact)
     problem = Problem(
-        *arrays, products.layout, products.cone, find_pattern(products.layout), incidence, progress
+        *arrays, layout, products.cone, find_pattern(layout), incidence, progress, border
     )
     return problem, (basis, products.group_basis), tangled
+
+
+def _border(cohort: Cohort, layout: Layout, exact: bool) -> Border | None:
+    if not exact and layout.size > MOST_DENSE:
+        of_slot = cut_time(cohort.sets)
+        if of_slot[-1] < layout.size / 4:
+            return Border.of(cohort, layout, of_slot)
+    require_memory(
+        10.0 * layout.size**2,
+        f"the matrix that links a Cox model's {layout.size:,} group effects",
+        "Leave solver out and use fewer strata, or use a parametric family such as weibull.",
+    )
+    return None
 
 
 def _informed(basis: Basis, information: Floats, floor: float) -> tuple[Basis, Floats]:
@@ -161,8 +176,8 @@ def _informed(basis: Basis, information: Floats, floor: float) -> tuple[Basis, F
     return Basis(transform, kept, all_null[:, ~kept]), turn[:, useful]
 
 
-def _check_groups(design: Design, state: Dense) -> None:
-    told = state.information.diagonal()
+def _check_groups(design: Design, state: Final) -> None:
+    told = state.told
     for grouping, group in zip(design.groupings, state.problem.layout.groups, strict=True):
         least = told[group.effects].reshape(group.width, -1).sum(1).min()
         if least < 1e-8 * state.problem.cohort.event_weights.sum():
@@ -174,17 +189,17 @@ def _check_groups(design: Design, state: Dense) -> None:
 
 def _estimate(
     design: Design,
-    state: Dense,
+    state: Final,
     basis: Basis,
     group_basis: Floats,
     converged: bool,
     tangled: list[str],
 ) -> Estimate:
     problem, partial, (theta, expansion, step, decrement) = state.problem, state.partial, state.mode
-    size, tables = problem.layout.size, problem.layout.tables
+    size = problem.layout.size
     mixed = problem.totals(partial.times(problem.x)) if size else np.empty((0, len(problem.x)))
     mixed = problem.each_level(state.root, T, mixed)
-    slopes = times(state.inverse, mixed)
+    slopes = state.solved(mixed) if size else mixed
     information = made_positive(expansion.information - times(mixed.T, slopes))
     to_user = basis.transform[:, 1:].copy()
     to_user[0] = 0.0  # the baseline has taken over the intercept
@@ -204,7 +219,14 @@ def _estimate(
         loglik=-state.value / 2,
         parameter_count=len(errors) + problem.cone.size,
         scale=None,
-        optimum=Optimum(group_basis, covariance, converged, beta, group_part=group_part),
+        optimum=Optimum(
+            group_basis,
+            covariance,
+            converged,
+            beta,
+            group_part=group_part,
+            intervals=0 if problem.border is None else problem.border.scales.size,
+        ),
         coefficients={
             "mean": Coefficients(to_user @ theta[size:], to_user @ errors, basis, runaway)
         },
@@ -215,8 +237,8 @@ def _estimate(
         degenerate=degenerate,
         modes=(theta + step)[:size],
         coupling=times(slopes, errors),
-        factor=Cholesky(Pattern.dense(size), state.factor.ravel("F"), np.nan),
-        inverse=state.inverse[tables.rows, tables.columns],
+        factor=state.factor,
+        inverse=state.inverse_entries,
         tangled=tangled,
     )
 

@@ -22,6 +22,7 @@ from ranef.algebra.levelwise import congruence, transform
 from ranef.algebra.pattern import Pattern
 from ranef.algebra.risksets import Timeline
 from ranef.algebra.rowwise import Incidence, add_effects, weighted_entries, weighted_totals
+from ranef.likelihood.cox.intervals import Border
 from ranef.likelihood.cox.partial import Cohort, Partial
 from ranef.runtime.arrays import Floats
 from ranef.runtime.progress import Progress
@@ -44,6 +45,8 @@ class Problem:
     pattern: Pattern
     incidence: Incidence
     progress: Progress
+    border: Border | None
+    """If the effects are too many for a dense matrix."""
 
     @cached_property
     def timeline(self) -> Timeline:

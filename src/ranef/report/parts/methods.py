@@ -61,6 +61,8 @@ def _fitting(context: Context, fitted: Fitted) -> Iterator[str]:
             else f", using adaptive Gauss-Hermite quadrature with {points} points"
         )
     yield f"The model was fitted by {way}."
+    if intervals := estimate.optimum.intervals:
+        yield f"For its determinant, the event times were merged into {intervals:,} intervals."
     if probing := estimate.optimum.probing:
         yield (
             "Its equations were solved by conjugate gradients, with the log-determinant estimated "
