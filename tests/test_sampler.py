@@ -26,9 +26,12 @@ from ranef.runtime.threads import run_in_steps
 TABLE = mixed_table()
 
 
+@pytest.mark.parametrize("held_out", [False, True])
 @pytest.mark.parametrize("name", [*MODELS, "wide and crossed"])
-def test_the_gradient_is_that_of_the_log_posterior(name, monkeypatch):
-    monkeypatch.setattr(structure, "WORTH_EXACT", 0)
+def test_the_gradient_is_that_of_the_log_posterior(name, held_out, monkeypatch):
+    for limit in ["WORTH_EXACT", *["WORTH_WHOLE", "MANY_COLUMNS"] * held_out]:
+        monkeypatch.setattr(structure, limit, 0)
+    monkeypatch.setattr(structure, "MANY_LEVELS", 1)
     formula, options = MODELS.get(
         name, ("y ~ x * f * u + (x | g) + (x + u + w | h) + (1 | top)", {})
     )
@@ -47,6 +50,19 @@ def test_the_gradient_is_that_of_the_log_posterior(name, monkeypatch):
             for step in (1e-5, -1e-5)
         )
         assert gradient == approx((up - down) / 2e-5, abs=1e-5, rel=1e-5)
+
+
+def test_many_coefficients_have_the_same_posterior_when_held_out(monkeypatch):
+    random, g = np.random.default_rng(0), np.arange(300) % 25
+    data = pd.DataFrame({"f": random.integers(30, size=300).astype(str), "g": g, "arm": g % 2})
+    data["k"] = random.poisson(np.exp(1 + random.normal(size=25)[g] / 2))
+    found = []
+    for worth in (0, np.inf):
+        monkeypatch.setattr(structure, "WORTH_WHOLE", worth)
+        found.append(ranef.sample("k ~ arm + f + (1 | g)", data, "poisson", seed=1).parameters())
+    held, whole = found
+    assert 0 < abs((held["mean"] - whole["mean"]) / np.hypot(held["mcse"], whole["mcse"])).max() < 4
+    assert held["sd"].tolist() == approx(whole["sd"].tolist(), rel=0.1)
 
 
 @pytest.mark.parametrize("by_nuts", [False, True])

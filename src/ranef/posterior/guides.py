@@ -4,7 +4,7 @@ import numpy as np
 
 from ranef.algebra import levelwise, rowwise, system
 from ranef.algebra.blas import weighted_product
-from ranef.algebra.dense import positive_power, project
+from ranef.algebra.dense import cholesky, positive_power, project
 from ranef.algebra.layout import Layout
 from ranef.families.evaluation import evaluate, routine
 from ranef.families.family import Given
@@ -112,7 +112,8 @@ def _tilt(model: Model, eta: Floats, coefficients: Floats) -> Floats:
 
 
 def used_target(exact: Target, structures: Structures, theta: Floats) -> Target:
-    """The target for NUTS, which may do without the links between crossed factors.
+    """The target for NUTS, which may do without the links between crossed factors, or hold the
+    coefficients out.
 
     Each factor then sees the rows less the others' fitted parts, as in backfitting. At this theta,
     x keeps its mean, the coefficients their covariance, and the effects their regression on them.
@@ -136,6 +137,11 @@ def used_target(exact: Target, structures: Structures, theta: Floats) -> Target:
         )
     pulled = levelwise.multiply(own.tables, zz + prior, np.c_[regression, mean[:size]])
     coupling, beta = pulled[:, :-1], mean[size:]
+    if structures.used is structures.effects:
+        held = np.c_[coupling.T, cholesky(covariance[size:])].copy()
+        score = np.r_[pulled[:, -1] + coupling @ beta, beta]
+        parts = own.tables.groups, pattern, zz, score, guide.prior_precision, guide.prior_score
+        return exact._replace(guide=Guide(*parts, guide.tilt, _within(own), held))
     explained, factor = coupling.copy(), np.zeros(pattern.length)
     system.factorise(
         pattern, zz + FLAT * (prior + zz * (own.tables.rows == own.tables.columns)), 0.0, factor

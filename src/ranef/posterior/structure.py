@@ -12,6 +12,9 @@ from ranef.posterior.model import Model
 
 WORTH_EXACT = 2.5
 """How many times slower a gradient may be for keeping the links between crossed factors."""
+WORTH_WHOLE = 1.3
+"""And for keeping the coefficients in the factor."""
+MANY_COLUMNS = MANY_LEVELS = 20
 
 
 class Structure(NamedTuple):
@@ -41,7 +44,7 @@ class Structures(NamedTuple):
     used: Structure
     """By NUTS."""
     effects: Structure | None
-    """If that lacks some links: the same without the coefficients."""
+    """If that lacks some links, or the coefficients: the same without the coefficients."""
     gradient_cost: float
 
     @classmethod
@@ -52,11 +55,27 @@ class Structures(NamedTuple):
         exact = Structure.of(layout, links, model.width)
         per_row = 3 * len(density.spans) + len(density.incidence.z) + 0.3 * len(density.columns)
         rows = 2000 + density.offset.size * per_row
+        best = cls(exact, exact, None, rows + 4 * exact.cost)
         if len(nested) < len(links):
             apart = Structure.of(layout, nested, model.width)
-            if rows + 4 * exact.cost > WORTH_EXACT * (cost := rows + 4 * apart.cost):
-                return cls(exact, apart, Structure.of(layout, nested, 0), cost)
-        return cls(exact, exact, None, rows + 4 * exact.cost)
+            if best.gradient_cost > WORTH_EXACT * (cost := rows + 4 * apart.cost):
+                best, links = cls(exact, apart, Structure.of(layout, nested, 0), cost), nested
+        if _may_hold_out(model):
+            alone = Structure.of(layout, links, 0)
+            cost = rows + 4 * alone.cost + model.width * (layout.size + 2 * model.width)
+            if best.gradient_cost > WORTH_WHOLE * cost:
+                best = cls(exact, alone, alone, cost)
+        return best
+
+
+def _may_hold_out(model: Model) -> bool:
+    """With few levels, the spread of the coefficients follows the sds too closely for that."""
+    fewest = min((own.levels for own in model.layout.groups), default=0)
+    return (
+        model.width >= MANY_COLUMNS
+        and fewest >= MANY_LEVELS
+        and not model.specification.family.linear
+    )
 
 
 def nested_chains(layout: Layout) -> list[list[int]]:

@@ -9,6 +9,9 @@ precision Q(theta) = L L' and the mean inv(Q) t. A position is (z, theta), where
 So a group with few rows is non-centred, one with many is centred, and each changes over as the sds
 do. The guide only chooses coordinates: the density is the exact one, times the Jacobian 1 / |L|.
 docs/methods.md derives the gradient.
+
+Many coefficients would make L dear. They are then held out of it: a fixed matrix whitens them, and
+the formula above gives the effects, with what the coefficients explain taken from t.
 """
 
 import math
@@ -17,6 +20,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from ranef.algebra import system
+from ranef.algebra.blas import dot
 from ranef.algebra.pattern import Pattern
 from ranef.posterior.covariance import Covariances, add_root_gradient, fill_roots
 from ranef.posterior.density import Density, Scratch, fill_others, log_density
@@ -41,6 +45,9 @@ class Guide(NamedTuple):
     """log(kappa) is tilt @ (1, the other predictors' numbers): it follows the dispersion."""
     within: int
     """How many of the entries lie within a factor. Each of the others stands for two."""
+    held: Floats = np.empty((0, 0))
+    """For coefficients that are held out, shape (p, q + p): their rows of A beside the effects,
+    and then R, where they are R z plus their part of `score`. The layout then lacks them."""
 
 
 class Target(NamedTuple):
@@ -71,6 +78,8 @@ class Room(NamedTuple):
     """The derivatives in z and in t."""
     pairs: Floats
     """The two sides of the derivative in L."""
+    explained: Floats
+    """What held coefficients take from s."""
 
     @classmethod
     def of(cls, target: Target) -> Self:
@@ -89,7 +98,35 @@ class Room(NamedTuple):
             x=np.zeros((size, 1)),
             pulls=np.zeros((2, size, 1)),
             pairs=np.zeros((2, size, 2)),
+            explained=np.zeros(size),
         )
+
+
+@lean
+def _hold(guide: Guide, z: Floats, room: Room) -> None:
+    """Before `condition`, write any coefficients that are held out, and what they explain."""
+    first = guide.score.size - len(guide.held)
+    for j in range(len(guide.held)):
+        value = guide.score[first + j] + dot(guide.held[j, first:], z[first:])
+        room.x[first + j, 0] = value
+        for effect in range(first):
+            room.explained[effect] = (j > 0) * room.explained[effect] + value * guide.held[
+                j, effect
+            ]
+
+
+@lean
+def _chain_held(guide: Guide, kappa: float, by_x: Floats, by_t: Floats, gradient: Floats) -> None:
+    """The chain rule for `_hold`."""
+    first, size = guide.score.size - len(guide.held), guide.score.size
+    for j in range(first, size):
+        gradient[j] = 0.0
+    for j in range(len(guide.held)):
+        pull = by_x[first + j, 0]
+        for effect in range(first):
+            pull -= kappa * guide.held[j, effect] * by_t[effect, 0]
+        for k in range(first, size):
+            gradient[k] += pull * guide.held[j, k]
 
 
 @lean
@@ -122,8 +159,9 @@ def condition(target: Target, theta: Floats, room: Room, by_theta: Floats) -> tu
     for place in range(room.factor.size):
         room.factor[place] = 0.0
     total -= system.factorise(guide.pattern, entries, 0.0, room.factor) / 2
-    for effect in range(guide.score.size):
-        room.whitened[effect, 0] = kappa * guide.score[effect] + guide.prior_score[effect]
+    for effect in range(guide.pattern.order.size):
+        score = guide.score[effect] - room.explained[effect]
+        room.whitened[effect, 0] = kappa * score + guide.prior_score[effect]
     system.solve_forward(guide.pattern, room.factor, room.whitened)
     return total, kappa
 
@@ -131,7 +169,7 @@ def condition(target: Target, theta: Floats, room: Room, by_theta: Floats) -> tu
 @lean
 def place(guide: Guide, z: Floats, room: Room) -> None:
     """After `condition`, write the x that z stands for."""
-    for effect in range(len(room.x)):
+    for effect in range(guide.pattern.order.size):
         room.x[effect, 0] = room.whitened[effect, 0] + z[effect]
     system.solve_backward(guide.pattern, room.factor, room.x)
 
@@ -141,6 +179,7 @@ def log_posterior(target: Target, position: Floats, room: Room, gradient: Floats
     """Less a constant. Also writes the gradient."""
     guide, size, count = target.guide, target.guide.score.size, room.slopes.shape[1]
     theta, by_theta = position[size:], gradient[size:]
+    _hold(guide, position, room)
     total, kappa = condition(target, theta, room, by_theta)
     x, by_z, by_t = room.x, room.pulls[0], room.pulls[1]
     place(guide, position, room)
@@ -151,11 +190,12 @@ def log_posterior(target: Target, position: Floats, room: Room, gradient: Floats
     for effect in range(size):
         gradient[effect] = by_t[effect, 0] = by_z[effect, 0]
     system.solve_backward(guide.pattern, room.factor, by_t)
+    _chain_held(guide, kappa, by_z, by_t, gradient)
     left, right, by_kappa = room.pairs[0], room.pairs[1], 0.0
-    for effect in range(size):
+    for effect in range(guide.pattern.order.size):
         left[effect, 0], left[effect, 1] = x[effect, 0], by_t[effect, 0]
         right[effect, 0], right[effect, 1] = by_z[effect, 0], room.whitened[effect, 0]
-        by_kappa += by_t[effect, 0] * guide.score[effect]
+        by_kappa += by_t[effect, 0] * (guide.score[effect] - room.explained[effect])
     by_system = room.entries
     system.pull_back(guide.pattern, room.factor, left, right, room.adjoint, by_system)
     if guide.tilt.size > 1:
@@ -193,6 +233,7 @@ def locate(target: Target, positions: Floats, room: Room, free: Floats, roots: F
     """For each row of `positions`, write x followed by the other free coefficients, and Lambda."""
     size, unused = target.guide.score.size, room.slopes[1]
     for draw in range(len(positions)):
+        _hold(target.guide, positions[draw], room)
         condition(target, positions[draw, size:], room, unused)
         place(target.guide, positions[draw], room)
         for effect in range(size):
