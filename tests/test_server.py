@@ -1,6 +1,7 @@
 """The page's server: its guards, its folder, and its workers."""
 
 import json
+import re
 import shutil
 import socket
 import time
@@ -11,8 +12,10 @@ import psutil
 import pytest
 from support.launch import serving
 
+import ranef
 from ranef.app.guards import MAX_UPLOAD, SESSION, Keys
 from ranef.app.slots import read_slots
+from ranef.families import FAMILIES
 
 SLEEP = {"formula": "Reaction ~ Days + (Days | Subject)"}
 ENDLESS = {
@@ -221,3 +224,16 @@ def test_slots_keep_what_was_typed():
         (["g", "h"], False, [["x"]]),
     ]
     assert read_slots('Surv(t, e == "dead") ~ 1')["event"] == 'e == "dead"'
+
+
+def test_the_pages_menus_match_the_families():
+    script = (Path(ranef.__file__).parent / "app" / "page" / "settings.js").read_text("utf-8")
+    menus = re.findall(r'^  (\w+): \["[^"]+", (\[.*\])\],$', script, re.MULTILINE)
+    assert {name: json.loads(links) for name, links in menus} == {
+        name: list(own.links) * (len(own.links) > 1) for name, own in FAMILIES.items()
+    }
+    lists = dict(re.findall(r"^const (\w+) = (\[.*\]);$", script, re.MULTILINE))
+    assert set(json.loads(lists["DISPERSED"])) == {
+        n for n, own in FAMILIES.items() if own.scale_name
+    }
+    assert set(json.loads(lists["COUNTS"])) == {n for n, own in FAMILIES.items() if own.counts}

@@ -88,3 +88,14 @@ def parameter_name(family: Family, term: str) -> str:
         "dispersion",
     ]
     return f"`{term}`" if term in taken else term
+
+
+def coefficients_by_term(design: Design) -> dict[str, list[str]]:
+    """For each term whose name is not itself a coefficient's."""
+    parts = {"": design.fixed} | {f"{side}: ": own for side, own in design.sides.items()}
+    return {
+        prefix + term.name: [prefix + name for name in term.names]
+        for prefix, own in parts.items()
+        for term in own.terms
+        if term.parts and term.name not in own.names
+    }

@@ -9,7 +9,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from ranef.errors import RanefError, require_choice
-from ranef.families.names import coefficient_names, level_columns
+from ranef.families.names import coefficient_names, coefficients_by_term, level_columns
 from ranef.inference.bayes.compare import predictive_table
 from ranef.inference.coefficients import Scale, scale_name
 from ranef.inference.compare import check_same_data, comparison_table
@@ -18,7 +18,6 @@ from ranef.likelihood.estimate import Fitted
 from ranef.plots.diagram import predictor_title
 from ranef.plots.look import BLUE, GREY, RED, SKY, Picture, logarithmic, short, swatch, wrapped
 from ranef.plots.view import View, chosen, quietly
-from ranef.posterior.priors import coefficients_by_term
 from ranef.runtime.arrays import Floats
 
 MOST_LABELS, MOST_DRAWN, MOST_TERMS = 70, 2_000, 9

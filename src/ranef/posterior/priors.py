@@ -42,17 +42,6 @@ class Priors(NamedTuple):
     """The keys that may be stated: names, terms and classes."""
 
 
-def coefficients_by_term(design: Design) -> dict[str, list[str]]:
-    """For each term whose name is not itself a coefficient's."""
-    parts = {"": design.fixed} | {f"{side}: ": own for side, own in design.sides.items()}
-    return {
-        prefix + term.name: [prefix + name for name in term.names]
-        for prefix, own in parts.items()
-        for term in own.terms
-        if term.parts and term.name not in own.names
-    }
-
-
 def read_priors(priors: object) -> dict[str, Prior]:
     if priors is None:
         return {}
@@ -73,7 +62,7 @@ def match_priors(
     """The bases make columns of mean square 1."""
     owners = {
         name: names.parameter_name(family, term)
-        for term, own in coefficients_by_term(design).items()
+        for term, own in names.coefficients_by_term(design).items()
         for name in own
     }
     matcher = _Matcher(stated, owners)

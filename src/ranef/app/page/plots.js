@@ -2,6 +2,7 @@
 
 import { cautions, field, fill, h, live, picture, problem, select } from "./dom.js";
 import { job } from "./server.js";
+import { LIFETIMES } from "./settings.js";
 
 // Each kind's label, its options, and what the model must have.
 const KINDS = {
@@ -21,7 +22,6 @@ const KINDS = {
   ranks: ["Ranks", [], ["bayes"]],
   diagram: ["The model as a diagram", [], []],
 };
-const LIFETIMES = ["cox", "weibull", "exponential", "lognormal", "loglogistic"];
 
 export function traits({ choices, groupings, inputs, ids }) {
   const predictors = inputs.filter((own) => !ids.includes(own));
@@ -30,7 +30,7 @@ export function traits({ choices, groupings, inputs, ids }) {
     names: predictors,
     predictors: predictors.length > 0,
     groups: Object.keys(groupings).length > 0,
-    times: LIFETIMES.includes(choices.family),
+    times: choices.family in LIFETIMES,
     distribution: choices.family !== "cox",
     bayes: choices.bayes,
   };

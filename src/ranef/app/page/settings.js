@@ -15,7 +15,7 @@ const FAMILIES = {
   beta: ["Beta: a proportion", ["logit", "probit", "cloglog"]],
   ordinal: ["Ordinal: ordered categories", ["logit", "probit", "cloglog"]],
 };
-const LIFETIMES = {
+export const LIFETIMES = {
   cox: ["Cox (likelihood only)", []],
   weibull: ["Weibull", []],
   exponential: ["Exponential", []],
