@@ -200,7 +200,7 @@ def test_many_groups_take_intervals_and_agree_with_the_dense_matrix(formula, tmp
     data["ceiling"] = np.ceil(exit).clip(0, 9)
     fit, exact = (ranef.fit(formula, data, "cox", weights="w", solver=s) for s in ("auto", "exact"))
     assert (fit.solver, exact.solver) == ("intervals", "exact")
-    assert 0 < exact.loglik - fit.loglik < 0.15
+    assert 0 < exact.loglik - fit.loglik < 0.06
     fit.save(tmp_path / "model")
     for own in (fit, ranef.load(tmp_path / "model")):
         assert own.loglik == approx(fit.loglik, abs=1e-5)
@@ -210,4 +210,4 @@ def test_many_groups_take_intervals_and_agree_with_the_dense_matrix(formula, tmp
             lambda model: model.group_effects()[["std_error"]],
             lambda model: model.survival(data[:9], [1, 2]),
         ):
-            pd.testing.assert_frame_equal(ask(own), ask(exact), rtol=0.03, atol=1e-3)
+            pd.testing.assert_frame_equal(ask(own), ask(exact), rtol=0.005, atol=1e-3)

@@ -2,6 +2,7 @@
 
 import io
 import os
+import pickle
 import threading
 
 import dask
@@ -20,6 +21,7 @@ from ranef.cli import app
 from ranef.design import streamed
 from ranef.likelihood.linear.many import Refitter
 from ranef.results.each import Recipe
+from ranef.runtime import cluster
 from ranef.table import partitions
 
 NUMBERS = ["estimate", "std_error", "df", "p_value", "conf_low"]
@@ -152,14 +154,20 @@ def test_the_command(tmp_path):
 def client():
     options = {"host": "127.0.0.1", "scheduler_port": 0, "dashboard_address": "127.0.0.1:0"}
     with (
-        LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
-        Client(cluster) as own,
+        LocalCluster(n_workers=2, threads_per_worker=1, **options) as workers,
+        Client(workers) as own,
     ):
         yield own
 
 
 def tasks_done(client):
     return sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values())
+
+
+def test_shared_work_is_never_pickled_while_in_use():
+    shared = cluster._Shared(pickle.dumps({}))
+    shared.work["cache"] = threading.Lock()
+    assert pickle.loads(pickle.dumps(shared)).work == {}
 
 
 def test_a_cluster_gives_the_same_numbers(client, sleep):

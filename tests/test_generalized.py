@@ -274,6 +274,34 @@ def test_few_groups_get_the_tests_of_their_means():
     assert "'arm' rests on only 6 levels of 'school'" in fit.notes[0]
 
 
+@pytest.mark.filterwarnings("ignore:The (variance|correlation|effects)")
+@pytest.mark.parametrize(
+    ("family", "formula", "df"),
+    [
+        ("poisson", "k ~ f / t + (1 | g)", 6),
+        ("poisson", "k ~ 0 + f + t + (1 | g)", 6),
+        ("poisson", "k ~ 0 + t:f + (1 | g)", 6),
+        ("poisson", "k ~ t + (1 | g) + (1 | h)", 6),
+        ("poisson", "k ~ t + scale(x) + (x | g)", 6),
+        ("poisson", "k ~ t + f + (0 + f | g)", 6),
+        ("ordinal", "grade ~ t + (1 | g)", 6),
+        ("cox", "Surv(time) ~ t + strata(pair) + (1 | g)", 3),
+    ],
+)
+def test_few_groups_get_their_df_however_the_formula_is_spelled(family, formula, df):
+    random, rows = np.random.default_rng(0), np.arange(480)
+    data = pd.DataFrame({"g": rows % 8, "h": rows // 80, "pair": rows % 8 // 2})
+    data = data.assign(t=np.tile(["a", "b"], 240), f=np.tile(np.repeat([*"pqr"], 8), 20))
+    data["x"], eta = 2020 + random.normal(size=480), random.normal(size=8)[data["g"]]
+    data["k"], data["time"] = random.poisson(np.exp(2 + eta)), random.exponential(np.exp(eta))
+    data["grade"] = np.digitize(random.logistic(eta), [-1, 1])
+    fit = ranef.fit(formula, data, family)
+    assert fit.contrasts("t")["df"].item() == approx(df, rel=0.1)
+    assert "between-within df" in repr(fit)
+    if family != "cox":
+        assert fit.means("t")["df"].max() < 13
+
+
 def test_a_singular_fit_is_tried_again_from_above():
     """The answer of glmer and glmmTMB. A search from below ends at -1088.60."""
     formula = "deaths ~ uvb + offset(log(expected)) + (uvb | nation) + (1 | region)"

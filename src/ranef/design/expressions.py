@@ -44,7 +44,7 @@ BASES: dict[str, Callable[..., bases.Transform]] = {
     "poly": bases.poly,
     "scale": bases.scale,
 }
-LARGEST = 1e100
+LARGEST = 1e70
 """So that sums of squares and cubes stay finite."""
 FACTOR_MAKERS = ("C", "as.factor", "factor", "strata")
 FUNCTIONS = sorted(["I", "offset", *ELEMENTWISE, *BASES, *FACTOR_MAKERS], key=str.casefold)

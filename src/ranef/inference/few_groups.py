@@ -1,118 +1,144 @@
-"""Outside linear models, t tests for the terms that only a few groups inform.
+"""Outside linear models, t tests for what only a few groups inform.
 
-A term that is constant within groups, or has a random slope, is known no better than a regression
-on the groups' own coefficients. With m groups and k such columns, that leaves m - k degrees of
-freedom (the between-within rule, Schluchter and Elashoff 1990), and ML finds only (m - k) / m of
-the variance. Each contrast is corrected in the part of its variance that is due to those columns.
+Some combinations of the fixed columns are also combinations of a factor's own: a term that is
+constant within groups, or one with a random slope. They are known no better than a regression on
+the groups' effects. With m groups and k regressors, that leaves m - k degrees of freedom (the
+between-within rule), and ML finds only (m - k) / m of the variance. Each contrast is corrected in
+the part of its variance that is due to those combinations.
 """
 
 import math
-from collections.abc import Iterator
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
-from scipy.linalg import orth
+from scipy.linalg import null_space, orth
 
-from ranef.design.columns import CodedTerm
-from ranef.design.design import Design
+from ranef.algebra.dense import eigen, solve
 from ranef.design.groups import Grouping
 from ranef.families.names import level_columns
-from ranef.formula.syntax import Node
-from ranef.likelihood.estimate import Fitted
-from ranef.runtime.arrays import Codes, Floats, Mask
+from ranef.likelihood.estimate import Estimate, Fitted, user_directions
+from ranef.likelihood.products import Products, cross_products
+from ranef.runtime.arrays import Codes, Floats
 from ranef.table.factor import examples
 
 FEW_GROUPS = 20
+NONE_WITHIN, ROUNDING = 1e-9, 1e-6
 
 
 class Stratum(NamedTuple):
     grouping: Grouping
-    terms: list[CodedTerm]
+    terms: list[str]
     df: int
     inflation: float
+    axes: Floats
+    """Its own directions of xi: those that move nothing of a finer stratum."""
 
 
-def find_strata(fitted: Fitted) -> list[Stratum]:
-    """From the coarsest. There are none unless a term other than the intercept is in one."""
-    design, family, _, estimate = fitted
-    few = [
-        (grouping, codes)
-        for grouping, codes in zip(
-            design.groupings, [] if family.linear else design.rows.codes, strict=False
-        )
-        if len(grouping.levels) < FEW_GROUPS
-    ]
-    few.sort(key=lambda own: len(own[0].levels))
-    left, found = list(design.fixed.terms), []
-    for number, (grouping, codes) in enumerate(few):
-        effects = list(_terms_of_effects(design, grouping, codes, left))
-        terms = [term for term in left if any(term in own for _, own in effects)]
-        if not terms:
-            continue
-        outer = [len(own.levels) for own, others in few[:number] if _is_constant(others, codes)]
-        count = len(grouping.levels) - max(outer, default=0)
-        kept = estimate.fixed_basis.kept
-        used = max(
-            math.ceil(sum(kept[t.span].sum() for t in own) / width) for width, own in effects
-        )
-        df = max(count - used, 1)
-        found.append(Stratum(grouping, terms, df, max(count / df, 1)))
-        left = [term for term in left if term not in terms]
-    return found if any(term.parts for own in found for term in own.terms) else []
-
-
-def _terms_of_effects(
-    design: Design, grouping: Grouping, codes: Codes, terms: list[CodedTerm]
-) -> Iterator[tuple[int, list[CodedTerm]]]:
-    """For each random term, its width and the fixed terms that it can imitate within a group."""
-    variables = design.rows.variables
-    varying = {node for node in variables if not _is_constant(variables[node], codes)}
-    for columns in grouping.columns:
-        for effect in columns.terms:
-            moving: set[Node] = varying.intersection(effect.variables)
-            matches = [moving, set()] if effect.start in level_columns(columns) else [moving]
-            own = [term for term in terms if varying.intersection(term.variables) in matches]
-            yield effect.stop - effect.start, own
-
-
-def _is_constant(values: Floats | Codes, codes: Codes) -> bool:
-    return np.array_equal(values, values[..., examples(codes)[codes]])
-
-
-class FewGroups:
-    """Has each stratum's own directions of xi: those that move no coefficient of a finer one."""
-
-    def __init__(self, strata: list[Stratum], root: Floats) -> None:
-        self._strata, self._axes = strata[::-1], []
-        rows = root / np.linalg.norm(root, axis=1, keepdims=True).clip(1e-300)
-        chosen = [_columns(own, len(root)) for own in self._strata]
-        known = ~np.any(chosen, 0)
-        before = orth(rows[known].T)
-        for own in chosen:
-            after = orth(rows[(known := known | own)].T)
-            new = np.linalg.svd(after - before @ (before.T @ after), full_matrices=False)[0]
-            self._axes.append(new[:, : after.shape[1] - before.shape[1]])
-            before = after
+class FewGroups(NamedTuple):
+    strata: list[Stratum]
+    """From the coarsest."""
 
     def widened(self, whitened: Floats) -> Floats:
         """Combinations of xi, in columns, with the lengths that they should have."""
         return whitened + sum(
-            (math.sqrt(own.inflation) - 1) * axes @ (axes.T @ whitened)
-            for own, axes in zip(self._strata, self._axes, strict=True)
+            (math.sqrt(own.inflation) - 1) * own.axes @ (own.axes.T @ whitened)
+            for own in self.strata
         )
 
     def df(self, widened: Floats) -> Floats:
         """Satterthwaite's, for a sum of independent variances."""
         total = np.square(widened).sum(0).clip(1e-300)
         inverse = sum(
-            (np.square(axes.T @ widened).sum(0) / total) ** 2 / own.df
-            for own, axes in zip(self._strata, self._axes, strict=True)
+            (np.square(own.axes.T @ widened).sum(0) / total) ** 2 / own.df for own in self.strata
         )
         return np.where(inverse > 1e-4, 1 / np.maximum(inverse, 1e-4), np.inf)
 
 
-def _columns(stratum: Stratum, width: int) -> Mask:
-    out = np.zeros(width, bool)
-    for term in stratum.terms:
-        out[term.span] = True
-    return out
+_FOUND: WeakKeyDictionary[Estimate, FewGroups | None] = WeakKeyDictionary()
+
+
+def few_groups(fitted: Fitted) -> FewGroups | None:
+    """None unless such groups inform more than the intercept."""
+    design, family, _, estimate = fitted
+    few = [n for n, own in enumerate(design.groupings) if len(own.levels) < FEW_GROUPS]
+    if family.linear or not few:
+        return None
+    if estimate not in _FOUND:
+        _FOUND[estimate] = _find(fitted, sorted(few, key=lambda n: len(design.groupings[n].levels)))
+    return _FOUND[estimate]
+
+
+def _find(fitted: Fitted, few: list[int]) -> FewGroups | None:
+    """Directions here are those of the standard coefficients, whose columns are orthonormal."""
+    design, products = fitted.design, cross_products(fitted.design, None, None)
+    basis, shared = products.fixed_basis, [_shared_with(products, number) for number in few]
+    levels = np.isin(np.flatnonzero(basis.kept), level_columns(design.fixed))
+    constant = solve(basis.transform[basis.kept], levels.astype(float))
+    constant /= np.linalg.norm(constant) + 1e-300
+    if all(np.square(own).sum() - np.square(constant @ own).sum() < ROUNDING for own, _ in shared):
+        return None
+    root, others, taken = _standard_root(fitted, products)
+    unexplained, strata, named = _span(root, others, taken), [], set()
+    for place, (number, (directions, regressors)) in enumerate(zip(few, shared, strict=True)):
+        rest = _span(root, others, taken := np.c_[taken, directions])
+        axes = unexplained @ null_space(rest.T @ unexplained, ROUNDING)
+        codes, unexplained = design.rows.codes[number], rest
+        outer = _indicators([design.rows.codes[own] for own in few[:place]], codes)
+        baselines = _indicators([design.strata.codes] if design.strata else [], codes)
+        df = max(len(outer) - _rank(np.c_[regressors, outer, baselines]), 1)
+        moved = user_directions(basis.transform, directions).any(1)
+        terms = [t.name for t in design.fixed.terms if t.parts and moved[t.span].any()]
+        terms, inflation = [t for t in terms if t not in named], (len(outer) - _rank(outer)) / df
+        strata.append(Stratum(design.groupings[number], terms, df, max(inflation, 1), axes))
+        named.update(terms)
+    return FewGroups(strata)
+
+
+def _shared_with(products: Products, number: int) -> tuple[Floats, Floats]:
+    """The directions whose columns this factor's can imitate; and by level, the effects that do."""
+    group, (zz, zt, _) = products.layout.groups[number], products.sums
+    blocks = products.layout.pairs[number, number].blocks(zz).transpose(1, 0, 2)
+    sides = zt[group.effects].reshape(group.width, group.levels, -1).transpose(1, 0, 2)
+    effects = np.linalg.pinv(blocks, 1e-10, hermitian=True) @ sides
+    shares, directions = eigen((sides.mT @ effects).sum(0))
+    directions = directions[:, shares > 1 - NONE_WITHIN]
+    regressors = (effects @ directions).reshape(group.levels, -1)
+    return directions, regressors / (np.abs(regressors).max(initial=0) + 1e-300)
+
+
+def _standard_root(fitted: Fitted, products: Products) -> tuple[Floats, Floats, Floats]:
+    """The standard coefficients' errors, other parameters' errors, and directions with none."""
+    _, family, _, estimate = fitted
+    basis, parts = products.fixed_basis, {n: own.root for n, own in estimate.coefficients.items()}
+    root, square = parts.pop("mean").copy(), basis.transform[basis.kept]
+    if family.ordered:  # the thresholds have taken over the intercept
+        root[0], parts["thresholds"] = (
+            -parts["thresholds"].mean(0),
+            np.diff(parts["thresholds"], axis=0),
+        )
+    absorbed = estimate.fixed_basis.null[:, basis.kept[~estimate.fixed_basis.kept]]
+    absorbed = np.c_[absorbed, np.eye(len(root), int(family.free_baseline))]
+    others = np.vstack([root[:0], *parts.values()])
+    return solve(square, root[basis.kept]), others, solve(square, absorbed[basis.kept])
+
+
+def _span(root: Floats, others: Floats, directions: Floats) -> Floats:
+    """In xi: the combinations of parameters that a move in these directions leaves alone."""
+    rows = np.vstack([null_space(_unit_rows(directions.T), ROUNDING).T @ root, others])
+    return np.asarray(orth(_unit_rows(rows).T, 1e-10))
+
+
+def _unit_rows(rows: Floats) -> Floats:
+    return np.asarray(rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(1e-300))
+
+
+def _indicators(factors: list[Codes], codes: Codes) -> Floats:
+    """By level: the columns of those factors that these levels are nested in."""
+    some = examples(codes)
+    nesting = (own[some] for own in factors if np.array_equal(own, own[some][codes]))
+    return np.hstack([np.empty((some.size, 0)), *(np.eye(own.max() + 1)[own] for own in nesting)])
+
+
+def _rank(columns: Floats) -> int:
+    return int(np.linalg.matrix_rank(columns, ROUNDING)) if columns.size else 0

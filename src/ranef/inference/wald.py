@@ -9,7 +9,7 @@ from scipy import special
 from ranef.algebra.basis import triangular_factor
 from ranef.algebra.dense import invert_lower
 from ranef.errors import RanefError, require_choice
-from ranef.inference.few_groups import FewGroups, find_strata
+from ranef.inference.few_groups import few_groups
 from ranef.likelihood.estimate import Fitted
 from ranef.runtime.arrays import Floats
 
@@ -27,20 +27,19 @@ class Wald:
         require_choice("df", df, [SATTERTHWAITE, KENWARD_ROGER, ASYMPTOTIC])
         self._estimate, self._adjustment = fitted.estimate, None
         self._degrees = None if df == ASYMPTOTIC else fitted.estimate.df
-        strata = [] if df == ASYMPTOTIC else find_strata(fitted)
-        self.few = FewGroups(strata, fitted.estimate.beta_root) if strata else None
-        self.has_df = bool(self._degrees or self.few)
-        """Whether the tests are t and F tests."""
+        self._few = None if df == ASYMPTOTIC else few_groups(fitted)
+        self.rule = "between-within" if self._few else df.title() if self._degrees else ""
+        """Where the df come from. Without one, the tests are z and chi-square tests."""
         if df == KENWARD_ROGER:
             _check_suits_kenward_roger(fitted)
             assert fitted.estimate.df is not None
             self._adjustment = fitted.estimate.df.kenward_roger
 
     def errors(self, whitened: Floats, of_mean: bool = True) -> Errors:
-        """For combinations of xi, in columns. Only the mean's coefficients have t tests."""
-        if self.few and of_mean:
-            whitened = self.few.widened(whitened)
-            return Errors(np.linalg.norm(whitened, axis=0), self.few.df(whitened))
+        """For combinations of xi, in columns. A linear model has t tests only of its mean."""
+        if self._few:
+            whitened = self._few.widened(whitened)
+            return Errors(np.linalg.norm(whitened, axis=0), self._few.df(whitened))
         variance, degrees = np.square(whitened).sum(0), self._degrees
         if degrees is None or not of_mean:
             return Errors(np.sqrt(variance), np.full(variance.size, np.inf))
@@ -66,15 +65,15 @@ class Wald:
         if np.any(np.abs(hypothesis @ estimate.coefficients["mean"].runaway) > 1e-6):
             return count, math.nan, math.nan, math.nan
         root = hypothesis @ estimate.beta_root
-        root = self.few.widened(root.T).T if self.few else root
+        root = self._few.widened(root.T).T if self._few else root
         axes, errors, directions = np.linalg.svd(root, full_matrices=False)
         scores = axes.T @ distances / errors
         squares = float(scores @ scores)
         if self._adjustment is not None:
             statistic, den_df = self._adjustment.f_test(directions, scores)
         else:
-            df = self.few.df(directions.T) if self.few else self.errors(directions.T).df
-            statistic, den_df = squares / count if self.has_df else squares, _pooled_df(df)
+            df = self._few.df(directions.T) if self._few else self.errors(directions.T).df
+            statistic, den_df = squares / count if self.rule else squares, _pooled_df(df)
         if den_df == math.inf:
             return count, den_df, statistic, float(special.chdtrc(count, squares))
         return count, den_df, statistic, float(special.fdtrc(count, den_df, statistic))

@@ -38,8 +38,8 @@ class Optimum(NamedTuple):
     """By how many standard errors Laplace was found to be off, if that was checked."""
     probing: Probing | None = None
     """None if the system was solved exactly."""
-    intervals: int = 0
-    """In a Cox model: those of time that stood in for the events in the log-determinant."""
+    intervals: tuple[int, ...] = ()
+    """In a large Cox model, the first slot of each interval of time."""
 
 
 class Coefficients(NamedTuple):

@@ -51,7 +51,7 @@ def model_lines(fitted: Fitted) -> Iterator[str]:
         size = f"{shift:.1f}" if shift < 5 else "several"
         why = f", since Laplace is off by {size} standard errors" * bool(shift)
         yield "Laplace approximation" if points == 1 else f"{points}-point adaptive quadrature{why}"
-    if intervals := estimate.optimum.intervals:
+    if intervals := len(estimate.optimum.intervals):
         yield f"its determinant takes time in {intervals:,} intervals, unless solver is 'exact'"
     if probing := estimate.optimum.probing:
         yield (

@@ -9,7 +9,7 @@ from ranef.algebra.basis import Basis
 from ranef.errors import counted, listing
 from ranef.families.family import Observed
 from ranef.inference.coefficients import shown
-from ranef.inference.few_groups import find_strata
+from ranef.inference.few_groups import few_groups
 from ranef.inference.predictor import fitted_given
 from ranef.inference.residuals import overdispersion
 from ranef.inference.variances import Block, blocks, sds
@@ -124,12 +124,13 @@ def _rough(estimate: Estimate) -> str:
 
 
 def _few_groups(fitted: Fitted) -> Iterator[str]:
-    for grouping, terms, df, _ in find_strata(fitted):
-        if names := [term.name for term in terms if term.parts]:
+    few = few_groups(fitted)
+    for grouping, terms, df, *_ in few.strata if few else ():
+        if terms:
             yield (
-                f"What is known of {listing(names)} rests on only {len(grouping.levels)} levels of "
-                f"{grouping.name!r}. To allow for that, standard errors are widened and tests have "
-                f"about {df} df. Set df to 'asymptotic' for the z tests that lme4 gives."
+                f"What is known of {listing(terms)} rests on only {len(grouping.levels)} levels of "
+                f"{grouping.name!r}. The default tests allow for that, with wider standard errors "
+                f"and about {df} df. The z tests of df='asymptotic', as in lme4, do not."
             )
 
 

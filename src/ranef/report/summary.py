@@ -31,11 +31,11 @@ def summarise(
     interval: str,
 ) -> Document:
     design = fitted.design
-    has_df = Wald(fitted, df).has_df
+    has_df = bool(rule := Wald(fitted, df).rule)
     scores = "log-likelihood {:.2f}, AIC {:.2f}, BIC {:.2f}".format(*criteria(fitted))
     sections = [Section(title(fitted), lines=[*model_lines(fitted), scores])]
     if len(coefficients):
-        ways = [f"{df.title()} df"] * bool(has_df and (design.groupings or design.series))
+        ways = [f"{rule} df"] * bool(has_df and (design.groupings or design.series))
         ways += {"profile": ["profile limits"], "bootstrap": ["bootstrap limits and p"]}.get(
             interval, []
         )

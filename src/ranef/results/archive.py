@@ -231,10 +231,11 @@ def _optimum(manifest: dict[str, Any], archive: zipfile.ZipFile) -> Optimum:
         group_part=group_part.astype(float),
         quadrature=int(manifest["quadrature"]),
         shift=float(manifest["shift"]),
-        intervals=int(manifest["intervals"]) if manifest["version"] >= 7 else 0,
+        intervals=tuple(map(int, manifest["intervals"])) if manifest["version"] >= 7 else (),
     )
     _expect(np.isfinite(errors).all() and np.isfinite(optimum.coefficients).all())
-    _expect(optimum.quadrature >= 1)
+    _expect(optimum.quadrature >= 1 and optimum.intervals[:1] in ((), (0,)))
+    _expect((np.diff(optimum.intervals) > 0).all())
     if manifest["version"] < 5 or manifest["probing"] is None:
         return optimum
     probes, error = manifest["probing"]

@@ -1,8 +1,10 @@
 """Share pieces of work among this machine's threads, or among a Dask cluster's workers."""
 
+import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -76,9 +78,10 @@ def _remotely[Piece, Part: Sized](
     client: Any, work: Work[Piece, Part], pieces: Sequence[Piece], progress: Progress
 ) -> list[list[Part]]:
     """`work` is sent once, as a task's result: scattered data would be lost with its worker."""
+    import cloudpickle
     from distributed import KilledWorker, as_completed
 
-    shared = client.submit(_itself, work, pure=False)
+    shared = client.submit(_Shared, cloudpickle.dumps(work), pure=False)
     futures = [client.submit(_whole, shared, _Sealed(piece), pure=False) for piece in pieces]
     try:
         for _, parts in as_completed(futures, loop=client.loop, with_results=True):
@@ -99,10 +102,24 @@ class _Sealed:
         self.content = content
 
 
-def _itself(work: Any) -> Any:
-    return work
+class _Shared:
+    """Work that passes between workers as the bytes it came in.
+
+    One worker may send it on while a task there fills its caches. Pickling it then can fail, and
+    Dask would wait for ever.
+    """
+
+    def __init__(self, content: bytes) -> None:
+        self._content = content
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _Shared, (self._content,)
+
+    @cached_property
+    def work(self) -> Any:
+        return pickle.loads(self._content)
 
 
-def _whole[Part: Sized](work: Work[Any, Part], piece: _Sealed) -> list[Part]:
+def _whole(shared: _Shared, piece: _Sealed) -> list[Any]:
     with one_blas_thread(), np.errstate(all="ignore"):
-        return list(work(piece.content))
+        return list(shared.work(piece.content))

@@ -120,7 +120,7 @@ class FromFit:
             quantity({name: own.values[:, None] + step * own.root for name, own in parts.items()})
             for step in (0.0, STEP, -STEP)
         )
-        errors, df = self.wald.errors((up - down).T / (2 * STEP), of_mean=bool(self.wald.few))
+        errors, df = self.wald.errors((up - down).T / (2 * STEP), of_mean=False)
         return Normal(values[:, 0] + gaps, errors + gaps, df, self._level)
 
     @cached_property

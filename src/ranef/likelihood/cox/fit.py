@@ -9,14 +9,13 @@ from ranef.algebra.basis import Basis
 from ranef.algebra.blas import N, T, product
 from ranef.algebra.cone import roots, to_matrix, to_point
 from ranef.algebra.dense import cholesky, combine, eigen, invert_lower, made_positive, solve, times
-from ranef.algebra.layout import Layout
 from ranef.algebra.pattern import find_pattern
 from ranef.design.columns import Columns
 from ranef.design.design import Design
 from ranef.errors import DataError, RanefError
 from ranef.families.family import Response
 from ranef.likelihood.cox.intervals import Border, cut_time
-from ranef.likelihood.cox.mode import EXACT, Mode, Problem, expected_mode, find_mode
+from ranef.likelihood.cox.mode import EXACT, Expansion, Mode, Problem, expected_mode, find_mode
 from ranef.likelihood.cox.partial import Cohort, Partial
 from ranef.likelihood.cox.penalised import Final, Sparse, final_state
 from ranef.likelihood.estimate import (
@@ -29,7 +28,7 @@ from ranef.likelihood.estimate import (
 from ranef.likelihood.identifiability import check_identifiable
 from ranef.likelihood.optimise import minimise
 from ranef.likelihood.products import cross_products, standard_columns
-from ranef.runtime.arrays import Floats
+from ranef.runtime.arrays import Floats, Integers
 from ranef.runtime.memory import require_memory
 from ranef.runtime.progress import Progress
 
@@ -45,26 +44,30 @@ def fit_cox(design: Design, response: Response, points: int | None, exact: bool)
     if (points or 1) > 1:
         raise RanefError("A Cox model has no quadrature. Leave the option out.")
     with Progress("Fitting") as progress, np.errstate(all="ignore"):
-        problem, bases, tangled = _prepare(design, response, exact, progress)
+        problem, bases, tangled = _prepare(design, response, progress)
         cone, theta = problem.cone, np.zeros(problem.layout.size + len(problem.x))
-        point = to_point(cone, START * np.eye(cone.order))
+        point, dense = to_point(cone, START * np.eye(cone.order)), _is_dense(problem, exact)
         if (
             mode := find_mode(problem, roots(cone, point)[1], theta, 1e-3 if cone.size else EXACT)
         ) is None:
             raise DataError("The offset is too large to compute with. It is on the log scale.")
         state, converged = (
-            _search(design, point, mode) if cone.size else (final_state(point, mode), True)
+            _search(design, point, mode, dense) if cone.size else (final_state(point, mode), True)
         )
     return _estimate(design, state, *bases, converged, tangled)
 
 
-def _search(design: Design, point: Floats, mode: Mode) -> tuple[Final, bool]:
+def _search(design: Design, point: Floats, mode: Mode, dense: bool) -> tuple[Final, bool]:
     problem = mode.expansion.problem
     cone, many = problem.cone, problem.layout.size > MANY_EFFECTS
     if many:
         rough, _, _, target = minimise(cone, Sparse(point, mode), 0.01, problem.progress)
         rough = rough.moved(target, 0.0) or rough
         point, mode = rough.point, rough.mode
+    if not dense:
+        root, partial = mode.expansion.root, mode.expansion.partial
+        problem = _with_intervals(problem, cut_time(problem.cohort.sets, partial.risks))
+        mode = mode._replace(expansion=Expansion(problem, root, partial))
     _check_groups(design, state := final_state(point, mode))
     state, converged, _, target = minimise(cone, state, 2e-5 if many else 1e-7, problem.progress)
     if not many or state.mode.decrement > 1e-8:
@@ -87,12 +90,14 @@ def resume_cox(
     design: Design, response: Response, optimum: Optimum, progress: Progress
 ) -> tuple[Final, tuple[Basis, Floats], list[str]] | None:
     with np.errstate(all="ignore"):
-        problem, (basis, group_basis), tangled = _prepare(
-            design, response, not optimum.intervals, progress
-        )
+        problem, (basis, group_basis), tangled = _prepare(design, response, progress)
         sizes = optimum.basis.shape, optimum.coefficients.size, optimum.group_part.size
         if sizes != (group_basis.shape, design.fixed.width, design.rows.length):
             return None
+        if optimum.intervals:
+            problem = _with_intervals(problem, np.array(optimum.intervals))
+        else:
+            _require_room(problem.layout.size)
         kept = np.flatnonzero(basis.kept)[1:]
         beta = solve(basis.transform[kept, 1:], optimum.coefficients[kept])
         point = to_point(problem.cone, covariance_in(group_basis, optimum))
@@ -120,7 +125,7 @@ def deviance_given(state: Final, contrast: Floats, value: float) -> float | None
 
 
 def _prepare(
-    design: Design, response: Response, exact: bool, progress: Progress
+    design: Design, response: Response, progress: Progress
 ) -> tuple[Problem, tuple[Basis, Floats], list[str]]:
     products = cross_products(design, None, None)
     tangled = check_identifiable(design, products, has_residual=False)
@@ -130,24 +135,29 @@ def _prepare(
     floor = UNINFORMED * cohort.event_weights.mean()
     basis, turn = _informed(products.fixed_basis, information, floor)
     arrays = cohort, product(np.ascontiguousarray(turn), T, x[1:], N), offset
-    layout, border = products.layout, _border(cohort, products.layout, exact)
-    problem = Problem(
-        *arrays, layout, products.cone, find_pattern(layout), incidence, progress, border
-    )
+    layout = products.layout
+    problem = Problem(*arrays, layout, products.cone, find_pattern(layout), incidence, progress)
     return problem, (basis, products.group_basis), tangled
 
 
-def _border(cohort: Cohort, layout: Layout, exact: bool) -> Border | None:
-    if not exact and layout.size > MOST_DENSE:
-        of_slot = cut_time(cohort.sets)
-        if of_slot[-1] < layout.size / 4:
-            return Border.of(cohort, layout, of_slot)
+def _is_dense(problem: Problem, exact: bool) -> bool:
+    size, (sets, weights, *_) = problem.layout.size, problem.cohort
+    if not exact and size > MOST_DENSE and cut_time(sets, weights).size < size / 4:
+        return False
+    _require_room(size)
+    return True
+
+
+def _require_room(size: int) -> None:
     require_memory(
-        10.0 * layout.size**2,
-        f"the matrix that links a Cox model's {layout.size:,} group effects",
+        10.0 * size**2,
+        f"the matrix that links a Cox model's {size:,} group effects",
         "Leave solver out and use fewer strata, or use a parametric family such as weibull.",
     )
-    return None
+
+
+def _with_intervals(problem: Problem, firsts: Integers) -> Problem:
+    return replace(problem, border=Border.of(problem.cohort, problem.layout, firsts))
 
 
 def _informed(basis: Basis, information: Floats, floor: float) -> tuple[Basis, Floats]:
@@ -225,7 +235,7 @@ def _estimate(
             converged,
             beta,
             group_part=group_part,
-            intervals=0 if problem.border is None else problem.border.scales.size,
+            intervals=() if problem.border is None else tuple(problem.border.firsts.tolist()),
         ),
         coefficients={
             "mean": Coefficients(to_user @ theta[size:], to_user @ errors, basis, runaway)

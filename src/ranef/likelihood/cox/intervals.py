@@ -20,22 +20,26 @@ from ranef.runtime.jit import kernel
 from ranef.runtime.memory import require_memory
 
 TURNOVER = 0.06
-"""The share of a risk set that may leave or join it within an interval."""
+"""The share of a risk set, in rows or in risk, that may leave or join it within an interval."""
 ERROR = 0.05
 """About what that adds to the log-determinant, for each stratum."""
 
 
-def cut_time(sets: RiskSets) -> Integers:
-    """Each slot's interval. A stratum's opening slot starts one."""
+def cut_time(sets: RiskSets, risks: Floats) -> Integers:
+    """The first slot of each interval. A stratum's opening slot is one."""
     count, rows = sets.deaths.size, sets.stops.size
-    at_risk = risk_sums(sets, np.ones(rows), np.ones((1, rows)))[0, 0].clip(1)
-    moves = np.bincount(sets.stops, minlength=count) + np.bincount(sets.starts, minlength=count)
-    before = np.r_[0, np.where(sets.deaths, np.minimum(moves / at_risk / TURNOVER, 1), 0)[:-1]]
+    turnover = np.zeros(count)
+    for own in (np.ones(rows), risks):
+        at_risk = risk_sums(sets, own, np.ones((1, rows)))[0, 0] + 1e-300
+        moves = np.bincount(sets.stops, own, count) + np.bincount(sets.starts, own, count)
+        turnover = np.maximum(turnover, moves / np.maximum(at_risk, moves))
+    before = np.r_[0, np.where(sets.deaths, np.minimum(turnover / TURNOVER, 1), 0)[:-1]]
     rises = np.diff(np.floor(before.cumsum()), prepend=0) > 0
-    return np.asarray(np.cumsum(rises | (sets.deaths == 0)) - 1)
+    return np.flatnonzero(rises | (sets.deaths == 0))
 
 
 class Border(NamedTuple):
+    firsts: Integers
     of_slot: Integers
     scales: Floats
     """For each interval, one over the root of its events' weight."""
@@ -46,7 +50,8 @@ class Border(NamedTuple):
     """For each of that layout's entries: its place in the model's entries, then V, then a zero."""
 
     @classmethod
-    def of(cls, cohort: Cohort, own: Layout, of_slot: Integers) -> Self:
+    def of(cls, cohort: Cohort, own: Layout, firsts: Integers) -> Self:
+        of_slot = firsts.searchsorted(np.arange(cohort.slot_weights.size), "right") - 1
         weights, last = np.bincount(of_slot, cohort.slot_weights), len(own.groups)
         count, size = weights.size, own.size * weights.size
         require_memory(
@@ -62,7 +67,7 @@ class Border(NamedTuple):
             first, stop = count * group.effects.start, count * group.effects.stop
             places[layout.pairs[a, last].entries] = own.entry_count + np.arange(first, stop)
         scales = np.where(weights > 0, weights, np.inf) ** -0.5
-        return cls(of_slot, scales, layout, find_pattern(layout), places)
+        return cls(firsts, of_slot, scales, layout, find_pattern(layout), places)
 
     def totals(self, partial: Partial, incidence: Incidence) -> Floats:
         """V, shape (q, r)."""

@@ -45,7 +45,7 @@ class Problem:
     pattern: Pattern
     incidence: Incidence
     progress: Progress
-    border: Border | None
+    border: Border | None = None
     """If the effects are too many for a dense matrix."""
 
     @cached_property

@@ -35,10 +35,10 @@ class Context:
         return float(self.choices.get("level", 0.95))
 
     @property
-    def has_df(self) -> bool:
-        """Whether it is a fit with t and F tests."""
+    def df_rule(self) -> str:
+        """Empty unless it is a fit with t and F tests."""
         fitted = self.subject.result
-        return isinstance(fitted, Fitted) and Wald(fitted, self.choices["df"]).has_df
+        return Wald(fitted, self.choices["df"]).rule if isinstance(fitted, Fitted) else ""
 
     @property
     def credible(self) -> Interval:

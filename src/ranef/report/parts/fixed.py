@@ -39,7 +39,7 @@ def tests(context: Context) -> Iterator[Block]:
     kind = context.choices["anova"]
     if (table := anova_table(fitted, kind, context.choices["df"])).empty:
         return
-    section = anova_section(table, kind, context.has_df)
+    section = anova_section(table, kind, bool(context.df_rule))
     assert section.grid is not None
     yield Heading("Tests of the fixed effects")
     yield Table(
@@ -61,7 +61,7 @@ def _verdicts(context: Context, table: pd.DataFrame) -> Iterator[str]:
     for name, count, df, statistic, p in table.itertuples(index=False):
         law = (
             f"F({count}, {df:.1f})"
-            if context.has_df
+            if context.df_rule
             else f"\N{GREEK SMALL LETTER CHI}\N{SUPERSCRIPT TWO}({count})"
         )
         if terms[name].start in level_columns(fixed):
@@ -137,7 +137,7 @@ def estimates(context: Context) -> Iterator[Block]:
 
 def _grid(context: Context, table: pd.DataFrame) -> Grid:
     if not context.subject.bayesian:
-        return coefficient_grid(table, context.has_df)
+        return coefficient_grid(table, bool(context.df_rule))
     table = table.rename(columns={"term": "name", "estimate": "mean", "std_error": "sd"})
     return parameter_grid(table, "term", context.credible)
 

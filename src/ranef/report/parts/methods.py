@@ -61,7 +61,7 @@ def _fitting(context: Context, fitted: Fitted) -> Iterator[str]:
             else f", using adaptive Gauss-Hermite quadrature with {points} points"
         )
     yield f"The model was fitted by {way}."
-    if intervals := estimate.optimum.intervals:
+    if intervals := len(estimate.optimum.intervals):
         yield f"For its determinant, the event times were merged into {intervals:,} intervals."
     if probing := estimate.optimum.probing:
         yield (
@@ -70,15 +70,14 @@ def _fitting(context: Context, fitted: Fitted) -> Iterator[str]:
             "coefficient "
             f"or variance by more than {error_bound(probing)} standard errors."
         )
-    df = f", with {choices['df'].title()} degrees of freedom" * bool(
-        design.groupings or design.series
-    )
-    tests = f"F tests{df}" if context.has_df else "Wald chi-square tests"
+    df = f", with {context.df_rule} degrees of freedom" * bool(design.groupings or design.series)
+    df += " and standard errors widened for the few groups" * (not family.linear)
+    tests = f"F tests{df}" if context.df_rule else "Wald chi-square tests"
     yield f"Fixed terms were tested by type {'I' * choices['anova']} {tests}." * any(
         term.parts for term in design.fixed.terms
     )
     yield {
-        "wald": f"Intervals are 95% {'t' if context.has_df else 'Wald'} intervals.",
+        "wald": f"Intervals are 95% {'t' if context.df_rule else 'Wald'} intervals.",
         "profile": "The 95% intervals of coefficients and sds come from the profile likelihood.",
         "bootstrap": (
             "The 95% intervals of coefficients and sds, and the coefficients' p-values, come "
