@@ -86,7 +86,7 @@ class Draws:
 
     @property
     def divergences(self) -> int:
-        return int(self.statistic("diverged").sum())
+        return int(np.sum(self.statistic("diverged") > 0))
 
     @property
     def saturation(self) -> float:
