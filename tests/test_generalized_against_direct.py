@@ -72,7 +72,7 @@ def test_standard_errors_come_from_the_whole_hessian(seed):
         a, b = steps[i], steps[j]
         total = loglik(a + b) - loglik(a - b) - loglik(b - a) + loglik(-a - b)
         hessian[i, j] = hessian[j, i] = total / (4 * 4e-3**2)
-    errors = fit.coefficients()["std_error"]
+    errors = fit.coefficients(df="asymptotic")["std_error"]
     assert errors.tolist() == approx(
         np.sqrt(np.linalg.inv(-hessian).diagonal()[: len(errors)]), rel=5e-3
     )

@@ -75,8 +75,14 @@ def formula(page):
     return page.get_by_label("Formula")
 
 
-def run(page):
+def start(page):
+    if page.locator(".priors h4").count():  # their list is on its way, and moves the button
+        expect(page.locator(".priors label").first).to_be_visible()
     press(page, "Run")
+
+
+def run(page):
+    start(page)
     expect(page.frame_locator("iframe").get_by_role("heading", name="Methods")).to_be_visible()
     return page.frame_locator("iframe").locator("body")
 
@@ -278,7 +284,7 @@ def test_cancel_stops_a_long_run(page, server):
     press(page, "Bayes")
     page.get_by_text("More options").click()
     page.get_by_label("Draws per chain").fill("200000")
-    press(page, "Run")
+    start(page)
     page.locator(".job", has_text="Sampling the model").get_by_role("button", name="Cancel").click()
     expect(page.locator(".run")).to_contain_text("Cancelled.")
     press(page, "Likelihood")

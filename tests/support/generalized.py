@@ -121,7 +121,7 @@ def disagreement(case):
     if len({term.group for term in direct.terms}) == 1:
         fine = case.fit(quadrature=(61, 25, 13)[sum(len(root) for root in roots) - 1])
         found["integral"] = abs(fine.loglik - direct.integral(*case.estimates_of(fine)))
-        table = fine.coefficients()
+        table = fine.coefficients(df="asymptotic")
         gaps = (fits[1].coefficients()["estimate"] - table["estimate"]) / table["std_error"]
         found["default"] = gaps.abs().max()
         fits.append(fine)
@@ -152,5 +152,6 @@ def _warns_falsely(fit):
         "The shape has no": (fit.shape or 0) > 1e4 or sides.max() > 8,
         "There is no finite": sides.max() > 8,
         "The Laplace": fit.quadrature == 1,
+        "What is known of": fit.group_effects().groupby("group")["level"].nunique().min() < 20,
     }
     return not all(any(note.startswith(k) and v for k, v in truths.items()) for note in fit.notes)

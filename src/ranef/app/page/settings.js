@@ -10,7 +10,7 @@ const FAMILIES = {
   student: ["Student t (Bayes only)", []],
   binomial: ["Binomial: yes or no", ["logit", "probit", "cloglog", "log", "identity"]],
   poisson: ["Poisson: a count", ["log", "identity"]],
-  negbinomial: ["Negative binomial: a count", []],
+  negbinomial: ["Negative binomial: a count", ["log", "identity"]],
   gamma: ["Gamma: a positive amount", ["log", "inverse", "identity"]],
   beta: ["Beta: a proportion", ["logit", "probit", "cloglog"]],
   ordinal: ["Ordinal: ordered categories", ["logit", "probit", "cloglog"]],
