@@ -155,7 +155,7 @@ def main():
         table = WORKLOADS[name].table(options.seed, options.scale, options.text)
         for package in options.packages:
             print(
-                f"{name:16}{package:10}{time_elsewhere(package, name, table, options)}", flush=True
+                f"{name:18}{package:10}{time_elsewhere(package, name, table, options)}", flush=True
             )
 
 

@@ -5,6 +5,7 @@ effects are integrated out by Laplace's method. That needs log|Lambda' Z'HZ Lamb
 """
 
 import math
+from dataclasses import replace
 from functools import cached_property
 from typing import Self
 
@@ -19,7 +20,7 @@ from ranef.algebra.pattern import Pattern
 from ranef.algebra.rowwise import add_effects, quadratic_forms
 from ranef.algebra.solver import Cholesky, factorise
 from ranef.likelihood.cox.intervals import ERROR, Border
-from ranef.likelihood.cox.mode import EXACT, Mode, expected_mode, find_mode
+from ranef.likelihood.cox.mode import EXACT, Expansion, Mode, expected_mode, find_mode
 from ranef.likelihood.cox.partial import Partial
 from ranef.likelihood.information import Moments, average_information, moments_of
 from ranef.runtime.arrays import Floats
@@ -197,9 +198,10 @@ class Bordered(Sparse):
 
     def solved(self, columns: Floats) -> Floats:
         """With the exact M, by iteration, since the coefficients' errors come from a difference."""
-        out, rest = np.empty(columns.shape), np.zeros(len(self.problem.x))
+        out, alone = np.empty(columns.shape), replace(self.problem, x=self.problem.x[:0])
+        expansion = Expansion(alone, self.mode.expansion.root, self.partial)
         for own, column in zip(out.T, columns.T, strict=True):
-            own[:] = self.mode.expansion.solve(np.r_[column, rest], 1e-8, free=False)[: len(out)]
+            own[:] = expansion.solve(column, 1e-8)
         return out
 
     @property
