@@ -6,7 +6,7 @@ import numpy as np
 
 from ranef.algebra.basis import triangular_factor
 from ranef.inference.bayes.predictors import Predictors
-from ranef.inference.mixtures import averaged
+from ranef.inference.mixtures import averaged, lifted
 from ranef.inference.shares import freedom, level_variances, needs_overall_mean
 from ranef.posterior.draws import Sampled
 from ranef.runtime.arrays import Floats
@@ -38,7 +38,7 @@ def variance_shares(sampled: Sampled) -> Floats:
     def means(block: slice) -> Floats:
         given, between = predictors.at(block, groups=False), predictors.between(block)
         if family.link.name == "log":
-            return family.link.inverse(given.eta + between / 2)
+            return family.link.inverse(lifted(given, between))
         return averaged(lambda at: family.link.inverse(at.eta), given, between)
 
     def residual(block: slice) -> Floats:
