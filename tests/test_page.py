@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+from contextlib import contextmanager
 
 import docx
 import pytest
@@ -18,6 +19,7 @@ pytestmark = pytest.mark.skipif(
 PATIENCE = 180_000
 """Milliseconds. A first run compiles."""
 expect.set_options(timeout=PATIENCE)
+LEARNING = "correct ~ trial + (trial | learner)"
 
 
 @pytest.fixture(scope="module")
@@ -75,14 +77,8 @@ def formula(page):
     return page.get_by_label("Formula")
 
 
-def start(page):
-    if page.locator(".priors h4").count():  # their list is on its way, and moves the button
-        expect(page.locator(".priors label").first).to_be_visible()
-    press(page, "Run")
-
-
 def run(page):
-    start(page)
+    press(page, "Run")
     expect(page.frame_locator("iframe").get_by_role("heading", name="Methods")).to_be_visible()
     return page.frame_locator("iframe").locator("body")
 
@@ -277,18 +273,60 @@ def test_errors_stand_by_their_cause_and_choices_survive_a_reload(page):
     expect(page.get_by_role("link", name="Field trial")).to_have_count(0)
 
 
-def test_cancel_stops_a_long_run(page, server):
-    page.get_by_role("button", name="learning").click()
+def begin_learning(page):
+    page.get_by_role("button", name="learning").first.click()
     press(page, "Build the model")
-    formula(page).fill("correct ~ trial + (trial | learner)")
+    expect(formula(page)).to_be_visible()
     press(page, "Bayes")
     page.get_by_text("More options").click()
+
+
+def test_cancel_stops_a_long_run(page):
+    begin_learning(page)
+    formula(page).fill(LEARNING)
     page.get_by_label("Draws per chain").fill("200000")
-    start(page)
+    press(page, "Run")
     page.locator(".job", has_text="Sampling the model").get_by_role("button", name="Cancel").click()
     expect(page.locator(".run")).to_contain_text("Cancelled.")
     press(page, "Likelihood")
     expect(run(page)).to_contain_text("maximum likelihood")
+
+
+@contextmanager
+def before_the_formula_is_read(page):
+    """The server's answer, which redraws the builder, comes only at the end of the block."""
+    begin_learning(page)
+    released, held = False, []
+    page.route("**/api/slots", lambda route: route.continue_() if released else held.append(route))
+    formula(page).fill(LEARNING)
+    while not held:
+        page.wait_for_timeout(50)
+    yield
+    released = True
+    with page.expect_request_finished(lambda asked: asked.url.endswith("/api/slots")):
+        held[0].continue_()
+    page.wait_for_timeout(300)
+
+
+def test_a_late_answer_leaves_typing_alone(page):
+    box = page.get_by_label("Draws per chain")
+    with before_the_formula_is_read(page):
+        box.select_text()
+    expect(page.locator(".priors label").first).to_be_visible()
+    page.keyboard.type("2500")
+    assert box.input_value() == "2500"
+
+
+@pytest.mark.parametrize("name", ["Run", "Likelihood"])
+def test_a_late_answer_loses_no_click(page, name):
+    with before_the_formula_is_read(page):
+        page.get_by_role("button", name=name, exact=True).hover()
+        page.mouse.down()
+    page.mouse.up()
+    if name == "Run":
+        expect(page.frame_locator("iframe").locator("body")).to_contain_text("logit link")
+    else:
+        expect(page.get_by_role("button", name=name)).to_have_attribute("aria-pressed", "true")
 
 
 def test_hostile_text_stays_text(page, tmp_path):

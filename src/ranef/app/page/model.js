@@ -55,13 +55,11 @@ async function builder(analysis) {
     settle();
   });
 
-  let timer = null;
-  const follow = async () => {
+  let [timer, following] = [null, null];
+  const follow = () => {
     clearTimeout(timer);
     timer = null;
-    await parse();
-    slots.refresh();
-    settle();
+    following = parse().then(slots.refresh).then(settle);
   };
   const typed = (formula) => {
     draft.formula = formula;
@@ -71,7 +69,8 @@ async function builder(analysis) {
   const text = input(draft.formula, typed, { className: "formula", placeholder: "outcome ~ predictor + (1 | group)", onkeydown: (event) => event.key === "Enter" && !event.isComposing && go.click() });
 
   const run = async () => {
-    if (timer) await follow();
+    if (timer) follow();
+    await following; // or the family would suit the formula as it was
     if (formulaError.textContent) return text.focus();
     if (!state.slots.outcome) throw new Error("Choose an outcome first.");
     await state.priorsFound;
@@ -89,7 +88,7 @@ async function builder(analysis) {
   const shown = () => JSON.stringify([state.slots.entry, state.slots.outcome, state.slots.event, draft.weights]);
   let drawn = shown();
   state.onsettings = () => (drawn !== (drawn = shown()) || !curves.querySelector("figure")) && curves.refresh();
-  const footer = h(".card.run", {}, h(".inline", {}, field("Formula", text), go), formulaError, runError);
+  const footer = h(".card.run", {}, formulaError, runError, h(".inline", {}, field("Formula", text), go));
   return h(".builder", {}, list, h(".stack", {}, h(".card", {}, slots), options, curves, footer));
 }
 

@@ -27,16 +27,28 @@ async function send(method, path, body) {
   throw Object.assign(new Error(error ?? "That did not work."), { cancelled: response.status === 409 });
 }
 
-export async function call(method, path, body) {
-  return (await send(method, path, body)).json();
+// An answer redraws the page, so it waits while a button is held down. That click would be lost.
+let press = null;
+addEventListener("pointerdown", ({ target, button }) => {
+  if (!button && target.closest("button")) press ??= Promise.withResolvers();
+});
+for (const type of ["pointerup", "pointercancel"]) {
+  addEventListener(type, () => {
+    if (press) setTimeout(press.resolve); // after the click
+    press = null;
+  });
+}
+
+export function call(method, path, body, read = (response) => response.json()) {
+  return send(method, path, body).then(read).finally(() => press?.promise);
 }
 
 // For requests that may take long. They show their progress, and can be cancelled.
-export async function job(method, path, body, read = (response) => response.json()) {
+export async function job(method, path, body, read) {
   pending += 1;
   watchWork();
   try {
-    return await read(await send(method, path, body));
+    return await call(method, path, body, read);
   } finally {
     if ((pending -= 1) === 0) show([]);
   }

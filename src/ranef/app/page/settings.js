@@ -87,19 +87,24 @@ export function settings(analysis, state) {
     ];
   });
 
+  // Boxes outlast a redrawing, so that the caret stays where the user is typing.
+  const side = (label, name, placeholder) => field(label, input(draft[name], set(name), { placeholder, key: name, onchange: () => priors.update() }));
+  const number = (label, name, usual) => field(label, input(draft[name], set(name, (text) => (text ? Math.trunc(Number(text)) : usual)), { placeholder: usual, type: "number", min: 0, key: name }));
+  const spread = side("Spread depends on", "dispersion", "~ sex");
+  const zeros = side("Extra zeros", "zero_inflation", "~ 1");
+  const residual = side("Correlated residuals", "residual", "ar1(time | id)");
+  const sampling = [number("Draws per chain", "draws", 1000), number("Seed", "seed", 1)];
   const more = live(".fields", () => {
     const { family, links, link, linear } = familyOf(analysis, state);
     const numbers = analysis.table.columns.filter((own) => own.type === "number").map((own) => own.name);
-    const side = (label, name, placeholder) => field(label, input(draft[name], set(name), { placeholder, key: name, onchange: () => priors.update() }));
-    const number = (label, name, usual) => field(label, input(draft[name], set(name, (text) => (text ? Math.trunc(Number(text)) : usual)), { placeholder: usual, type: "number", min: 0, key: name }));
     return [
       links.length > 0 && field("Link", select(links, link, choose("link"), { key: "link" })),
       linear && field("Method", select([["", "REML"], "ML", "ANOVA"], draft.method, set("method"), { key: "method" })),
       field("Weights", select([["", "None"], ...numbers], argumentsOf(analysis, state).weights, choose("weights"), { key: "weights" })),
-      DISPERSED.includes(family) && side("Spread depends on", "dispersion", "~ sex"),
-      COUNTS.includes(family) && side("Extra zeros", "zero_inflation", "~ 1"),
-      linear && side("Correlated residuals", "residual", "ar1(time | id)"),
-      draft.bayes && [number("Draws per chain", "draws", 1000), number("Seed", "seed", 1)],
+      DISPERSED.includes(family) && spread,
+      COUNTS.includes(family) && zeros,
+      linear && residual,
+      draft.bayes && sampling,
     ];
   });
 
