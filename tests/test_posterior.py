@@ -255,3 +255,14 @@ def test_a_mean_that_does_not_exist_gives_way_to_the_median():
     with pytest.warns(ranef.RanefWarning, match="row 1 is the posterior median"):
         found = posterior.predict({"g": ["new"]}, groups="average").iloc[0]
     assert found["conf_low"] < found["estimate"] < found["conf_high"]
+
+
+def test_an_unseen_level_among_widely_spread_counts_keeps_its_mean_under_any_seed():
+    random, groups = np.random.default_rng(0), np.arange(100).repeat(5)
+    data = {"g": groups, "y": random.poisson(np.exp(random.normal(2, 2, 100))[groups])}
+    for seed in range(3):
+        posterior = ranef.sample("y ~ 1 + (1 | g)", data, "poisson", seed=seed)
+        means = np.exp(posterior.draws("Intercept") + posterior.draws("sd(g: Intercept)") ** 2 / 2)
+        new = {"g": [-1, 0]}
+        expected = [means.mean(), posterior.predict_draws(new)[:, 1].mean()]
+        assert posterior.predict(new)["estimate"].tolist() == approx(expected)

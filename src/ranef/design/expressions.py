@@ -13,7 +13,7 @@ from ranef.design.frame import Frame
 from ranef.design.values import Values
 from ranef.errors import DataError, listing, nearest
 from ranef.formula.syntax import Call, Chain, Constant, Name, Node, Parenthesised, Signed
-from ranef.runtime.arrays import Codes, Floats, Mask
+from ranef.runtime.arrays import LARGEST, Codes, Floats, Mask
 from ranef.table.columns import as_factor, as_numbers
 from ranef.table.dates import as_days, read_dates
 from ranef.table.factor import Factor
@@ -44,8 +44,6 @@ BASES: dict[str, Callable[..., bases.Transform]] = {
     "poly": bases.poly,
     "scale": bases.scale,
 }
-LARGEST = 1e70
-"""So that sums of squares and cubes stay finite."""
 FACTOR_MAKERS = ("C", "as.factor", "factor", "strata")
 FUNCTIONS = sorted(["I", "offset", *ELEMENTWISE, *BASES, *FACTOR_MAKERS], key=str.casefold)
 

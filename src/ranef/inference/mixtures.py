@@ -9,6 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ranef.families.family import Family, Given
+from ranef.families.links import Link
 from ranef.runtime.arrays import Floats, Mask
 
 MOST_NODES = 801
@@ -30,6 +31,12 @@ def averaged_mean(family: Family, given: Given, variance: Floats | None) -> Floa
     if family.link.name == "log":
         return family.mean(given._replace(eta=lifted(given, variance)))
     return averaged(family.mean, given, variance)
+
+
+def averaged_inverse(link: Link, given: Given, variance: Floats) -> Floats:
+    if link.name == "log":
+        return link.inverse(lifted(given, variance))
+    return averaged(lambda node: link.inverse(node.eta), given, variance)
 
 
 def lifted(given: Given, variance: Floats | None) -> Floats:

@@ -8,7 +8,7 @@ import numpy as np
 from ranef.design.design import Design
 from ranef.errors import RanefError
 from ranef.families.family import Observed, Response
-from ranef.inference.mixtures import averaged
+from ranef.inference.mixtures import averaged_inverse
 from ranef.inference.predictor import fitted_given, group_variance
 from ranef.likelihood.estimate import Fitted
 from ranef.runtime.arrays import Floats
@@ -40,8 +40,7 @@ def variance_shares(fitted: Fitted) -> Shares:
     fixed = given.eta if design.rows.offset is None else given.eta - design.rows.offset
     middle = np.array(mean(given.eta))
     if needs_overall_mean(fitted):
-        means = averaged(lambda at: family.link.inverse(at.eta), given, between)
-        middle = family.link.forward(np.array(mean(means)))
+        middle = family.link.forward(np.array(mean(averaged_inverse(family.link, given, between))))
     with np.errstate(divide="ignore", over="ignore"):  # a certain extra zero tells nothing
         residual = family.latent_variance(given._replace(eta=np.full_like(given.eta, middle)))
     spread = mean((fixed - mean(fixed)) ** 2) * response.cases / freedom(response)

@@ -18,12 +18,11 @@ from ranef.design.design import Design
 from ranef.design.streamed import Streamed
 from ranef.errors import DataError, counted
 from ranef.families.responses import numbers
-from ranef.runtime.arrays import Floats
+from ranef.runtime.arrays import LARGEST, Floats
 from ranef.runtime.memory import require_memory
 from ranef.runtime.threads import run_all
 
 ROWS_PER_THREAD = 100_000
-EXTREME = 1e70
 
 
 class Sums(NamedTuple):
@@ -266,7 +265,7 @@ def _added(first: Sums, second: Sums) -> Sums:
 def _in_range(factor: Floats, names: list[str]) -> Floats:
     """Refuse columns whose variances would overflow or vanish."""
     for name, size in zip(names, np.abs(factor[:, 1:]).max(axis=0), strict=True):
-        if size and not 1 / EXTREME < size < EXTREME:
+        if size and not 1 / LARGEST < size < LARGEST:
             raise DataError(
                 f"The values of {name!r}, or their weights, are too "
                 f"{'small' if size < 1 else 'large'} to compute with. Change their unit."

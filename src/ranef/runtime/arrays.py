@@ -12,3 +12,5 @@ Indices = NDArray[np.uint32]
 Integers = NDArray[np.int64]
 
 EPSILON = float(np.finfo(np.float64).eps)
+LARGEST = 1e70
+"""Of a number in the data. Its fourth power, as in the variance of a variance, must be finite."""

@@ -28,16 +28,22 @@ from ranef.runtime.memory import require_memory
 def prediction_table(
     sampled: Sampled, new: Any, kind: str, groups: Groups, interval: Interval
 ) -> pd.DataFrame:
-    """A new observation's estimate is its expected value, which has less noise than its draws."""
+    """A new observation's estimate is its expected value, which has less noise than its draws.
+
+    So is an unseen level's under a log link, where a few of its draws would decide their mean.
+    """
     _, family, response, *_ = specification = sampled.specification
     request, width = request_for(specification, kind, groups), _width(sampled, kind)
     quantity = partial(_quantity, family, kind)
+    exponential = family.link.name == "log" and kind in ("mean", "observation", "scale")
 
     def compute(predictors: Predictors, block: slice) -> Floats:
         values = _values(predictors, block, request, quantity)[:width]
         drawn = (
             observations(predictors, block, request.groups)[None] if request.observation else values
         )
+        if exponential and (unseen := predictors.unseen(block)).any():
+            values = quantity(predictors.at(block, fresh=False), predictors.between(block, unseen))
         return np.array(
             [
                 *steady_means(values),

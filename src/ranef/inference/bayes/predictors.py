@@ -55,7 +55,16 @@ class Predictors:
             np.all([untouched(bases[name].null, x) for name, x in self._columns.items()], 0)
         )
 
-    def at(self, block: Block, groups: bool = True) -> Given:
+    def unseen(self, block: Block) -> Mask:
+        """In the shape of z: the effects of levels that the model has not met."""
+        out = np.zeros(self.z[:, block].shape, bool)
+        for number in self._unseen:
+            group = self.sampled.specification.products.layout.groups[number]
+            out[group.columns] = self.rows.codes[number][block] < 0
+        return out
+
+    def at(self, block: Block, groups: bool = True, fresh: bool = True) -> Given:
+        """Without `fresh`, unseen levels have no effects."""
         specification, coefficients = self.sampled.specification, self.sampled.coefficients
         found: dict[str, Any] = {
             name: own[0] for name, own in coefficients.items() if name != "mean"
@@ -68,6 +77,8 @@ class Predictors:
             eta += self._offset[block, None]
         for number in range(len(self.rows.codes) * groups):
             self._add_effects(number, block, eta)
+            if fresh and number in self._unseen:
+                self._add_fresh(number, block, eta)
         sizes = 1.0 if self._sizes is None else self._sizes[block, None]
         return Given(eta, sizes, categories=specification.response.categories, **found)
 
@@ -102,13 +113,15 @@ class Predictors:
             effects = draws.effects[places]
             effects *= column[:, None]
             eta += effects
-        if number in self._unseen:
-            labels, root = self._unseen[number][block], draws.roots[group.columns, group.columns]
-            for label in set(labels[codes < 0]):
-                random = self._stream(number, label.encode(errors="replace"))
-                own = (labels == label) & (codes < 0)
-                units = random.standard_normal(root.shape[1:])
-                eta[own] += z[:, own].T @ (root * units).sum(1)
+
+    def _add_fresh(self, number: int, block: Block, eta: Floats) -> None:
+        columns = self.sampled.specification.products.layout.groups[number].columns
+        new, labels = self.rows.codes[number][block] < 0, self._unseen[number][block]
+        z, root = self.z[columns, block], self.sampled.draws.roots[columns, columns]
+        for label in set(labels[new]):
+            random = self._stream(number, label.encode(errors="replace"))
+            own, units = (labels == label) & new, random.standard_normal(root.shape[1:])
+            eta[own] += z[:, own].T @ (root * units).sum(1)
 
     def _labels(self, fitted: Levels) -> Any:
         """Each row's level by name. An unseen level's effects are the same wherever it stands."""

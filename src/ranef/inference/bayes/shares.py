@@ -6,7 +6,7 @@ import numpy as np
 
 from ranef.algebra.basis import triangular_factor
 from ranef.inference.bayes.predictors import Predictors
-from ranef.inference.mixtures import averaged, lifted
+from ranef.inference.mixtures import averaged_inverse
 from ranef.inference.shares import freedom, level_variances, needs_overall_mean
 from ranef.posterior.draws import Sampled
 from ranef.runtime.arrays import Floats
@@ -36,10 +36,8 @@ def variance_shares(sampled: Sampled) -> Floats:
         return np.asarray(total / response.cases)
 
     def means(block: slice) -> Floats:
-        given, between = predictors.at(block, groups=False), predictors.between(block)
-        if family.link.name == "log":
-            return family.link.inverse(lifted(given, between))
-        return averaged(lambda at: family.link.inverse(at.eta), given, between)
+        given = predictors.at(block, groups=False)
+        return averaged_inverse(family.link, given, predictors.between(block))
 
     def residual(block: slice) -> Floats:
         given = predictors.at(block, groups=False)
