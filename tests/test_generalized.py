@@ -271,7 +271,7 @@ def test_few_groups_get_the_tests_of_their_means():
     plain = fit.coefficients(df="asymptotic")
     assert plain["std_error"].tolist() == approx(np.diag(fit.vcov()) ** 0.5)
     assert np.isinf(plain["df"]).all()
-    assert "'arm' rests on only 6 levels of 'school'" in fit.notes[0]
+    assert "'arm' and 'late' rests on only 12 levels of 'school:room' and 6" in fit.notes[0]
 
 
 @pytest.mark.filterwarnings("ignore:The (variance|correlation|effects)")
@@ -283,7 +283,6 @@ def test_few_groups_get_the_tests_of_their_means():
         ("poisson", "k ~ 0 + t:f + (1 | g)", 6),
         ("poisson", "k ~ t + (1 | g) + (1 | h)", 6),
         ("poisson", "k ~ t + scale(x) + (x | g)", 6),
-        ("poisson", "k ~ t + f + (0 + f | g)", 6),
         ("ordinal", "grade ~ t + (1 | g)", 6),
         ("cox", "Surv(time) ~ t + strata(pair) + (1 | g)", 3),
     ],
@@ -297,9 +296,40 @@ def test_few_groups_get_their_df_however_the_formula_is_spelled(family, formula,
     data["grade"] = np.digitize(random.logistic(eta), [-1, 1])
     fit = ranef.fit(formula, data, family)
     assert fit.contrasts("t")["df"].item() == approx(df, rel=0.1)
-    assert "between-within df" in repr(fit)
+    assert "Satterthwaite df" in repr(fit)
     if family != "cox":
         assert fit.means("t")["df"].max() < 13
+
+
+@pytest.mark.filterwarnings("ignore:The (variance|correlation|effects)")
+@pytest.mark.parametrize(
+    ("family", "formula", "term", "df"),
+    [
+        ("poisson", "k ~ 1 + (1 | g)", "Intercept", 7),
+        ("poisson", "k ~ crossover + (1 | g)", "crossover", 6),
+        ("poisson", "k ~ t + z + x + (x || g)", "x", 7),
+        ("poisson", "k ~ t + z + x + (x || g)", "t", 5),
+        ("poisson", "k ~ x + (1 | g) + (0 + x | room)", "x", 15),
+        ("poisson", "alike ~ t + (1 | g)", "t", 6),
+        ("cox", "Surv(time) ~ x + strata(g) + (0 + x | g)", "x", 7),
+    ],
+)
+def test_each_column_of_few_groups_has_its_own_df(family, formula, term, df):
+    """As in a regression on the groups' own intercepts, or on their own slopes."""
+    random, rows = np.random.default_rng(0), np.arange(800)
+    data = pd.DataFrame({"g": rows % 8, "room": rows % 16, "t": rows % 2, "alike": rows // 8 % 5})
+    z, level, slope = random.normal(size=(3, 8))[:, data["g"]]
+    data = data.assign(z=z, x=random.normal(size=800), crossover=data["t"] + (rows == 0) / 9)
+    eta = level + slope * data["x"] / 3 * ("x" in formula)
+    data["k"], data["time"] = random.poisson(np.exp(2 + eta)), random.exponential(np.exp(eta))
+    fit = ranef.fit(formula, data, family)
+    found, plain = (
+        own.set_index("term").loc[term]
+        for own in (fit.coefficients(), fit.coefficients(df="asymptotic"))
+    )
+    assert found["df"] == approx(df, rel=0.1)
+    inflation = (16 if "room" in formula else 8) / df
+    assert (found["std_error"] / plain["std_error"]) ** 2 == approx(inflation, rel=0.08)
 
 
 def test_a_singular_fit_is_tried_again_from_above():

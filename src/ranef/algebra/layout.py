@@ -12,12 +12,13 @@ With the level in the middle, whatever treats levels alike is one plain matrix p
 """
 
 from collections.abc import Collection, Mapping, Sequence
+from itertools import permutations
 from typing import NamedTuple
 
 import numpy as np
 
 from ranef.algebra.levelwise import Tables
-from ranef.runtime.arrays import Codes, Floats
+from ranef.runtime.arrays import Codes, Floats, Integers
 
 
 class Group(NamedTuple):
@@ -90,6 +91,15 @@ class Layout:
         for number, group in enumerate(self.groups):
             blocks = self.pairs[number, number].blocks(entries)
             out[group.columns, group.columns] = np.einsum("ajb->ab", blocks)
+        return out
+
+    def dense_columns(self, entries: Floats, effects: Integers) -> Floats:
+        """Those of the symmetric matrix, shape (q, len(effects))."""
+        out, places = np.zeros((self.size, effects.size)), np.full(self.size, -1)
+        places[effects] = np.arange(effects.size)
+        for rows, columns in permutations([self.tables.rows, self.tables.columns]):
+            own = places[columns] >= 0
+            out[rows[own], places[columns[own]]] = entries[own]
         return out
 
     def _tables(self) -> Tables:

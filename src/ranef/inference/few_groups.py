@@ -1,144 +1,130 @@
 """Outside linear models, t tests for what only a few groups inform.
 
-Some combinations of the fixed columns are also combinations of a factor's own: a term that is
-constant within groups, or one with a random slope. They are known no better than a regression on
-the groups' effects. With m groups and k regressors, that leaves m - k degrees of freedom (the
-between-within rule), and ML finds only (m - k) / m of the variance. Each contrast is corrected in
-the part of its variance that is due to those combinations.
+Near its estimates a model is a linear mixed one. In that, ML finds too small a variance G for a
+factor with few levels, and is unsure of it. One scoring step on the restricted likelihood mends the
+first, and Satterthwaite's df allow for the second. docs/methods.md gives the formulas.
 """
 
-import math
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
 import numpy as np
-from scipy.linalg import null_space, orth
 
-from ranef.algebra.dense import eigen, solve
+from ranef.algebra.cone import Cone
+from ranef.algebra.dense import eigen
 from ranef.design.groups import Grouping
 from ranef.families.names import level_columns
-from ranef.likelihood.estimate import Estimate, Fitted, user_directions
-from ranef.likelihood.products import Products, cross_products
-from ranef.runtime.arrays import Codes, Floats
-from ranef.table.factor import examples
+from ranef.likelihood.estimate import Fitted, few_factors
+from ranef.runtime.arrays import Floats
 
-FEW_GROUPS = 20
-NONE_WITHIN, ROUNDING = 1e-9, 1e-6
-
-
-class Stratum(NamedTuple):
-    grouping: Grouping
-    terms: list[str]
-    df: int
-    inflation: float
-    axes: Floats
-    """Its own directions of xi: those that move nothing of a finer stratum."""
+NOTABLE_SHARE = 0.25
+"""Of a contrast's variance. With less due to the groups, the t test is close to the z test."""
+ROUNDING = 1e-9
 
 
 class FewGroups(NamedTuple):
-    strata: list[Stratum]
-    """From the coarsest."""
+    groupings: list[Grouping]
+    between: Floats
+    """B, such that |B w|^2 is the part of the variance of w'xi that comes through group totals."""
+    widening: Floats
+    cone: Cone
+    """That of these groupings' G."""
+    totals: Floats
+    """Z' inv(V) X by column of G, level and xi."""
+    spread: Floats
+    """A root of the covariance of G's estimate."""
 
     def widened(self, whitened: Floats) -> Floats:
         """Combinations of xi, in columns, with the lengths that they should have."""
-        return whitened + sum(
-            (math.sqrt(own.inflation) - 1) * own.axes @ (own.axes.T @ whitened)
-            for own in self.strata
-        )
+        return self.widening @ whitened
 
     def df(self, widened: Floats) -> Floats:
-        """Satterthwaite's, for a sum of independent variances."""
-        total = np.square(widened).sum(0).clip(1e-300)
-        inverse = sum(
-            (np.square(own.axes.T @ widened).sum(0) / total) ** 2 / own.df for own in self.strata
-        )
-        return np.where(inverse > 1e-4, 1 / np.maximum(inverse, 1e-4), np.inf)
+        own = self.totals @ (widened / np.linalg.norm(widened, axis=0).clip(1e-300))
+        slopes = np.einsum("ajn,bjn->abn", own, own)[self.cone.rows, self.cone.columns]
+        inverse = np.square(self.spread.T @ slopes).sum(0) / 2
+        return np.where(inverse > 1e-4, 1 / inverse.clip(1e-4, 1), np.inf)
 
-
-_FOUND: WeakKeyDictionary[Estimate, FewGroups | None] = WeakKeyDictionary()
+    def rest_on(self, whitened: Floats) -> bool:
+        """Whether some combination of these columns owes much of its variance to the groups."""
+        return _is_notable(self.between, whitened)
 
 
 def few_groups(fitted: Fitted) -> FewGroups | None:
-    """None unless such groups inform more than the intercept."""
-    design, family, _, estimate = fitted
-    few = [n for n, own in enumerate(design.groupings) if len(own.levels) < FEW_GROUPS]
-    if family.linear or not few:
+    """None unless such groups inform more than the intercept, or there is nothing else."""
+    design, _, _, estimate = fitted
+    if (information := estimate.few_information) is None or not estimate.coupling.size:
         return None
-    if estimate not in _FOUND:
-        _FOUND[estimate] = _find(fitted, sorted(few, key=lambda n: len(design.groupings[n].levels)))
-    return _FOUND[estimate]
-
-
-def _find(fitted: Fitted, few: list[int]) -> FewGroups | None:
-    """Directions here are those of the standard coefficients, whose columns are orthonormal."""
-    design, products = fitted.design, cross_products(fitted.design, None, None)
-    basis, shared = products.fixed_basis, [_shared_with(products, number) for number in few]
-    levels = np.isin(np.flatnonzero(basis.kept), level_columns(design.fixed))
-    constant = solve(basis.transform[basis.kept], levels.astype(float))
-    constant /= np.linalg.norm(constant) + 1e-300
-    if all(np.square(own).sum() - np.square(constant @ own).sum() < ROUNDING for own, _ in shared):
+    groups = few_factors(estimate.layout)
+    sizes = np.array([own.levels for own in groups.values() for _ in range(own.width)])
+    scales = np.sqrt(np.add.reduceat(np.abs(information.diagonal()), sizes.cumsum() - sizes))
+    scales = scales.repeat(sizes)[:, None] + 1e-150  # a zero variance has columns of about 1e-30
+    information = information / scales / scales.T
+    totals = np.vstack([estimate.coupling[own.effects] for own in groups.values()]) / scales
+    unroot = _inverse_root(information)
+    between, contrasts = unroot.T @ totals, _contrasts(fitted)
+    if contrasts.any() and not _is_notable(between, contrasts):
         return None
-    root, others, taken = _standard_root(fitted, products)
-    unexplained, strata, named = _span(root, others, taken), [], set()
-    for place, (number, (directions, regressors)) in enumerate(zip(few, shared, strict=True)):
-        rest = _span(root, others, taken := np.c_[taken, directions])
-        axes = unexplained @ null_space(rest.T @ unexplained, ROUNDING)
-        codes, unexplained = design.rows.codes[number], rest
-        outer = _indicators([design.rows.codes[own] for own in few[:place]], codes)
-        baselines = _indicators([design.strata.codes] if design.strata else [], codes)
-        df = max(len(outer) - _rank(np.c_[regressors, outer, baselines]), 1)
-        moved = user_directions(basis.transform, directions).any(1)
-        terms = [t.name for t in design.fixed.terms if t.parts and moved[t.span].any()]
-        terms, inflation = [t for t in terms if t not in named], (len(outer) - _rank(outer)) / df
-        strata.append(Stratum(design.groupings[number], terms, df, max(inflation, 1), axes))
-        named.update(terms)
-    return FewGroups(strata)
+
+    left, correlations, right = np.linalg.svd(between, full_matrices=False)
+    between = left * correlations.clip(max=1) @ right  # xi also holds the doubt about G
+    present = np.arange(sizes.max()) < sizes[:, None]  # zeros give all factors as many levels
+    placed = np.eye(present.size)[:, present.ravel()]
+    totals, information = placed @ information @ unroot @ between, placed @ information @ placed.T
+    groupings = [design.groupings[number] for number in groups]
+    cone = Cone.of_blocks([size for own in groupings for size in own.block_sizes])
+    restricted = information - totals @ totals.T
+    spread = _restricted_spread(cone, information, restricted)
+    totals = totals.reshape(*present.shape, -1)
+    widening = _widening(cone, totals, restricted, spread)
+    return FewGroups(groupings, between, widening, cone, totals, spread)
 
 
-def _shared_with(products: Products, number: int) -> tuple[Floats, Floats]:
-    """The directions whose columns this factor's can imitate; and by level, the effects that do."""
-    group, (zz, zt, _) = products.layout.groups[number], products.sums
-    blocks = products.layout.pairs[number, number].blocks(zz).transpose(1, 0, 2)
-    sides = zt[group.effects].reshape(group.width, group.levels, -1).transpose(1, 0, 2)
-    effects = np.linalg.pinv(blocks, 1e-10, hermitian=True) @ sides
-    shares, directions = eigen((sides.mT @ effects).sum(0))
-    directions = directions[:, shares > 1 - NONE_WITHIN]
-    regressors = (effects @ directions).reshape(group.levels, -1)
-    return directions, regressors / (np.abs(regressors).max(initial=0) + 1e-300)
+def _contrasts(fitted: Fitted) -> Floats:
+    """As combinations of xi: all that the mean's coefficients tell but for the overall level."""
+    root, levels = fitted.estimate.beta_root.copy(), level_columns(fitted.design.fixed)
+    root[levels] -= root[levels[:1]]
+    return root.T
 
 
-def _standard_root(fitted: Fitted, products: Products) -> tuple[Floats, Floats, Floats]:
-    """The standard coefficients' errors, other parameters' errors, and directions with none."""
-    _, family, _, estimate = fitted
-    basis, parts = products.fixed_basis, {n: own.root for n, own in estimate.coefficients.items()}
-    root, square = parts.pop("mean").copy(), basis.transform[basis.kept]
-    if family.ordered:  # the thresholds have taken over the intercept
-        root[0], parts["thresholds"] = (
-            -parts["thresholds"].mean(0),
-            np.diff(parts["thresholds"], axis=0),
-        )
-    absorbed = estimate.fixed_basis.null[:, basis.kept[~estimate.fixed_basis.kept]]
-    absorbed = np.c_[absorbed, np.eye(len(root), int(family.free_baseline))]
-    others = np.vstack([root[:0], *parts.values()])
-    return solve(square, root[basis.kept]), others, solve(square, absorbed[basis.kept])
+def _is_notable(between: Floats, whitened: Floats) -> bool:
+    units = whitened / np.linalg.norm(whitened, axis=0).clip(1e-300)
+    axes, sizes, _ = np.linalg.svd(units, full_matrices=False)
+    shared = between @ axes[:, sizes > ROUNDING]
+    return bool(shared.size and eigen(shared @ shared.T)[0][-1] > NOTABLE_SHARE)
 
 
-def _span(root: Floats, others: Floats, directions: Floats) -> Floats:
-    """In xi: the combinations of parameters that a move in these directions leaves alone."""
-    rows = np.vstack([null_space(_unit_rows(directions.T), ROUNDING).T @ root, others])
-    return np.asarray(orth(_unit_rows(rows).T, 1e-10))
+def _inverse_root(matrix: Floats) -> Floats:
+    """R such that R' matrix R = I, without the directions in which the matrix is zero."""
+    values, vectors = eigen(matrix)
+    kept = values > ROUNDING * values[-1]
+    return np.asarray(vectors[:, kept] / np.sqrt(values[kept]))
 
 
-def _unit_rows(rows: Floats) -> Floats:
-    return np.asarray(rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(1e-300))
+def _restricted_spread(cone: Cone, plain: Floats, restricted: Floats) -> Floats:
+    """A root of the inverse of REML's information. One level's worth is always left."""
+    unroot = _inverse_root(_information(cone, plain))
+    shares, axes = eigen(unroot.T @ _information(cone, restricted) @ unroot)
+    return np.asarray(unroot @ axes / np.sqrt(shares.clip(cone.order / len(plain))))
 
 
-def _indicators(factors: list[Codes], codes: Codes) -> Floats:
-    """By level: the columns of those factors that these levels are nested in."""
-    some = examples(codes)
-    nesting = (own[some] for own in factors if np.array_equal(own, own[some][codes]))
-    return np.hstack([np.empty((some.size, 0)), *(np.eye(own.max() + 1)[own] for own in nesting)])
+def _information(cone: Cone, precision: Floats) -> Floats:
+    """tr(K E K F) / 2, for K = Z'PZ and for changes E and F of one entry of G in every level."""
+    blocks = precision.reshape(2 * (cone.order, len(precision) // cone.order))
+    traces = np.einsum("ajcl,bjdl->abcd", blocks, blocks, optimize=True)[cone.rows, cone.columns]
+    return np.asarray((traces + traces.mT)[:, cone.rows, cone.columns] / 4)
 
 
-def _rank(columns: Floats) -> int:
-    return int(np.linalg.matrix_rank(columns, ROUNDING)) if columns.size else 0
+def _widening(cone: Cone, totals: Floats, restricted: Floats, spread: Floats) -> Floats:
+    """The root of xi's covariance after the scoring step, with Kenward and Roger's allowance for
+    the errors in G. It may not narrow.
+    """
+
+    def moved(change: Floats) -> Floats:
+        matrix = np.zeros((cone.order,) * 2)
+        matrix[cone.rows, cone.columns] = change / 2
+        return np.tensordot(matrix + matrix.T, totals, 1).reshape(len(restricted), -1)
+
+    score = np.einsum("ajx,bjx->ab", totals, totals)[cone.rows, cone.columns] / 2
+    added = totals.reshape(len(restricted), -1).T @ moved(spread @ (score @ spread))
+    added += 2 * sum(own.T @ restricted @ own for own in map(moved, spread.T))
+    growth, axes = eigen(added)
+    return np.asarray(axes * np.sqrt(1 + growth.clip(0)) @ axes.T)

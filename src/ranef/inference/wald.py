@@ -28,7 +28,7 @@ class Wald:
         self._estimate, self._adjustment = fitted.estimate, None
         self._degrees = None if df == ASYMPTOTIC else fitted.estimate.df
         self._few = None if df == ASYMPTOTIC else few_groups(fitted)
-        self.rule = "between-within" if self._few else df.title() if self._degrees else ""
+        self.rule = df.title() if self._few or self._degrees else ""
         """Where the df come from. Without one, the tests are z and chi-square tests."""
         if df == KENWARD_ROGER:
             _check_suits_kenward_roger(fitted)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ranef.algebra.basis import Basis
-from ranef.algebra.layout import Layout
+from ranef.algebra.layout import Group, Layout
 from ranef.algebra.series import Correlation
 from ranef.algebra.solver import AUTO, EXACT, Factored
 from ranef.design.design import Design
@@ -14,7 +14,9 @@ from ranef.families.family import Family, Response
 from ranef.families.names import level_columns
 from ranef.likelihood.linear.satterthwaite import Satterthwaite
 from ranef.likelihood.probing import Probing
-from ranef.runtime.arrays import Floats, Mask
+from ranef.runtime.arrays import Floats, Integers, Mask
+
+FEW_GROUPS = 20
 
 
 class Optimum(NamedTuple):
@@ -97,6 +99,8 @@ class Estimate:
     """The residuals' R."""
     by_moments: Floats | None = None
     """The ANOVA method's variances, before any negative one was set to zero."""
+    few_information: Floats | None = None
+    """Outside linear models, I - M among `few_effects`. It keeps its digits at a zero variance."""
 
     @property
     def refit_solver(self) -> str:
@@ -121,6 +125,16 @@ class Fitted(NamedTuple):
     family: Family
     response: Response
     estimate: Estimate
+
+
+def few_factors(layout: Layout) -> dict[int, Group]:
+    """By their numbers, those whose variances are too uncertain for z tests."""
+    return {number: own for number, own in enumerate(layout.groups) if own.levels < FEW_GROUPS}
+
+
+def few_effects(layout: Layout) -> Integers:
+    places = np.arange(layout.size)
+    return np.concatenate([places[:0], *(places[g.effects] for g in few_factors(layout).values())])
 
 
 def covariance_in(basis: Floats, optimum: Optimum) -> Floats:

@@ -124,14 +124,16 @@ def _rough(estimate: Estimate) -> str:
 
 
 def _few_groups(fitted: Fitted) -> Iterator[str]:
-    few = few_groups(fitted)
-    for grouping, terms, df, *_ in few.strata if few else ():
-        if terms:
-            yield (
-                f"What is known of {listing(terms)} rests on only {len(grouping.levels)} levels of "
-                f"{grouping.name!r}. The default tests allow for that, with wider standard errors "
-                f"and about {df} df. The z tests of df='asymptotic', as in lme4, do not."
-            )
+    if not (few := few_groups(fitted)):
+        return
+    root, all_terms = fitted.estimate.beta_root.T, fitted.design.fixed.terms
+    terms = [own for own in all_terms if own.parts and few.rest_on(root[:, own.span])]
+    levels = " and ".join(f"{len(own.levels)} levels of {own.name!r}" for own in few.groupings)
+    yield (
+        f"What is known of {listing([own.name for own in terms]) if terms else 'the coefficients'} "
+        f"rests on only {levels}. The default tests allow for that, with wider standard errors "
+        "and fewer df. The z tests of df='asymptotic', as in lme4, do not."
+    )
 
 
 def _infinite(fitted: Fitted) -> Iterator[str]:

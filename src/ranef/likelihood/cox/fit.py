@@ -23,6 +23,7 @@ from ranef.likelihood.estimate import (
     Estimate,
     Optimum,
     covariance_in,
+    few_effects,
     user_directions,
 )
 from ranef.likelihood.identifiability import check_identifiable
@@ -250,7 +251,20 @@ def _estimate(
         factor=state.factor,
         inverse=state.inverse_entries,
         tangled=tangled,
+        few_information=_few_information(state),
     )
+
+
+def _few_information(state: Final) -> Floats | None:
+    problem, size = state.problem, state.problem.layout.size
+    if not (few := few_effects(problem.layout)).size:
+        return None
+    columns = np.empty((size, few.size))
+    for column, effect in zip(columns.T, few, strict=True):
+        eta = problem.eta(state.root, np.eye(1, size + len(problem.x), effect)[0])
+        column[:] = problem.pull(state.root, state.partial.times(eta[None])[0])[:size]
+    scales = np.abs(columns).max(0) + 1e-300
+    return np.asarray(state.solved(columns / scales)[few] * scales)
 
 
 def _reference_row(design: Design) -> Floats:

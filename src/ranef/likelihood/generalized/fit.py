@@ -20,6 +20,7 @@ from ranef.likelihood.estimate import (
     Optimum,
     baseline_scale,
     covariance_in,
+    few_effects,
     user_directions,
 )
 from ranef.likelihood.generalized.accuracy import Solution, laplace_shift, shift
@@ -35,6 +36,7 @@ from ranef.likelihood.linear.starts import FEW_LEVELS
 from ranef.likelihood.optimise import minimise
 from ranef.likelihood.probing import settle, solver_as_before
 from ranef.likelihood.products import cross_products
+from ranef.runtime.arrays import Floats
 from ranef.runtime.progress import Progress
 
 TOLERANCE = 1e-7
@@ -286,4 +288,14 @@ def _estimate(
         factor=state.mode.factor,
         inverse=state.inverse,
         tangled=tangled,
+        few_information=_few_information(state),
     )
+
+
+def _few_information(state: Marginal) -> Floats | None:
+    if not (few := few_effects(layout := state.model.layout)).size:
+        return None
+    columns = layout.dense_columns(state.mode.entries, few)
+    columns /= (scales := np.abs(columns).max(0) + 1e-300)
+    state.mode.factor.solve(columns)
+    return np.asarray(columns[few] * scales)
