@@ -313,3 +313,11 @@ def test_a_forest_takes_terms_and_parts_unlike_coefficients():
     assert labels == ["intercept", "coefficient", "log sigma"]
     (axes,) = fit.plot("coefficients", terms=["f:x"]).axes
     assert points(axes)[:, 0] == approx(fit.coefficients()["estimate"][3:6].to_numpy())
+
+
+@pytest.mark.parametrize("kind", ["groups", "pooling"])
+def test_small_panels_say_which_dates_they_span(kind):
+    sleep = ranef.datasets.load("sleepstudy")
+    sleep["day"] = pd.Timestamp("2023-12-28") + pd.to_timedelta(sleep["Days"], "D")
+    figure = ranef.fit("Reaction ~ day + (1 | Subject)", sleep).plot(kind)
+    assert "day, 2023-12-28 to 2024-01-06" in texts(figure)

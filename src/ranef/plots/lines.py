@@ -13,6 +13,7 @@ from ranef.inference.evidence import stream
 from ranef.plots.look import BAND, GREY, Picture, series, swatch
 from ranef.plots.view import Scale, Units, View
 from ranef.runtime.arrays import Codes, Floats, Integers
+from ranef.table.dates import date_text
 from ranef.table.factor import examples
 
 MOST_POINTS, MOST_LINES = 400, 1_000
@@ -178,7 +179,11 @@ def limit(axes: Axes, view: View, lines: Floats) -> None:
 
 
 def label(picture: Picture, view: View, x: Scale, by: Scale) -> None:
-    picture.label_axes(view.name(x.name), view.outcome)
+    name = view.name(x.name)
+    if x.dated and len(picture.axes) > 1:  # small panels' ticks have no room for the year
+        first, last = (date_text(own)[:10] for own in x.places[[0, -1]])
+        name += f", {first}" + f" to {last}" * (last != first)
+    picture.label_axes(name, view.outcome)
     if by.name:
         picture.key(series_key(by, x), view.name(by.name))
 
