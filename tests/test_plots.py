@@ -321,3 +321,11 @@ def test_small_panels_say_which_dates_they_span(kind):
     sleep["day"] = pd.Timestamp("2023-12-28") + pd.to_timedelta(sleep["Days"], "D")
     figure = ranef.fit("Reaction ~ day + (1 | Subject)", sleep).plot(kind)
     assert "day, 2023-12-28 to 2024-01-06" in texts(figure)
+
+
+def test_the_pooled_line_has_no_one_groups_colour():
+    pooled, apart, _ = (
+        {tuple(colour) for colour in own.collections[0].get_colors()}
+        for own in model("linear").plot("pooling", levels=[308, 309, 310]).axes
+    )
+    assert (len(pooled), len(apart), pooled & apart) == (1, 3, set())

@@ -63,7 +63,9 @@ def pooling(
     for axes, own, title in zip(grid, values, ("Complete", "No", "Partial"), strict=True):
         axes.set_title(f"{title} pooling")
         if axis.name:
-            draw_many(axes, axis, own, list(COLOURS[: shown.size]) if few else BLUE, 1.3)
+            shared = title == "Complete" and np.allclose(own, own[0])  # so it is no one group's
+            colours = GREY if shared else list(COLOURS[: shown.size])
+            draw_many(axes, axis, own, colours if few else BLUE, 1.3)
             axis.mark(axes, 2.0)
         else:
             axes.scatter(range(shown.size), own[order, 0], 16 if shown.size < 60 else 4, BLUE, lw=0)
