@@ -329,3 +329,15 @@ def test_the_pooled_line_has_no_one_groups_colour():
         for own in model("linear").plot("pooling", levels=[308, 309, 310]).axes
     )
     assert (len(pooled), len(apart), pooled & apart) == (1, 3, set())
+
+
+def test_a_crowded_diagram_merges_only_levels_with_one_prior():
+    priors = {"f": "normal(0, 9)", "f:x": "normal(0, 2)", "f:I(x^2)": "normal(0, 3)"}
+    priors["f[q]:x"] = "normal(1, 1)"
+    drawn = ranef.sample("y ~ 0 + f + f:x + f:I(x^2)", MIXED, priors=priors, prior_only=True)
+    assert set("\n".join(texts(drawn.plot("diagram"))).splitlines()) >= {
+        "f[…] ~ normal(0, 9)",
+        "f[p]:x ~ normal(0, 2)",
+        "f[q]:x ~ normal(1, 1)",
+        "f[…]:I(x^2) ~ normal(0, 3)",
+    }

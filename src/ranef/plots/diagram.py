@@ -1,6 +1,7 @@
 """The model as a graph: what each quantity depends on. A plate repeats what it holds."""
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -220,6 +221,17 @@ def _parameters(view: View) -> tuple[Box, list[Box], Box, Box]:
     def stated(name: str, shown: str) -> str:
         return short(shown, 26) + (f" ~ {priors[name]}" if name in priors else "")
 
+    def listed(shown: dict[str, str]) -> list[str]:
+        """In a box that would overflow, a term's levels share a line if they share a prior."""
+        terms: dict[str, list[str]] = {}
+        for name, text in shown.items():
+            terms.setdefault(re.sub(r"\[.*?]", "[\N{HORIZONTAL ELLIPSIS}]", text), []).append(name)
+        lines = []
+        for term, own in terms.items():
+            alike = len(shown) > MOST_LINES and own[1:] and len(set(map(priors.get, own))) == 1
+            lines += [stated(own[0], term)] if alike else [stated(n, shown[n]) for n in own]
+        return lines
+
     def spreads(group: str) -> Iterator[str]:
         for block in (own for own in names.blocks(design) if own.group == group):
             yield from (
@@ -234,7 +246,7 @@ def _parameters(view: View) -> tuple[Box, list[Box], Box, Box]:
 
     found = names.coefficient_names(design, family, subject.response)
     terms = found["mean"][family.ordered or family.free_baseline :]
-    fixed = [stated(names.parameter_name(family, term), view.name(term)) for term in terms]
+    fixed = listed({names.parameter_name(family, term): view.name(term) for term in terms})
     rest = [
         own
         for side in family.predictors[1:]
@@ -253,7 +265,7 @@ def _parameters(view: View) -> tuple[Box, list[Box], Box, Box]:
         _box(fixed, PARAMETER),
         [_box(list(spreads(own.name)), PARAMETER) for own in design.groupings[:MOST_GROUPINGS]],
         _box([stated(own, view.name(own)) for own in rest], PARAMETER),
-        _box([stated(own, view.name(own)) for own in further], PARAMETER),
+        _box(listed({own: view.name(own) for own in further}), PARAMETER),
     )
 
 
