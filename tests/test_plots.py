@@ -341,3 +341,23 @@ def test_a_crowded_diagram_merges_only_levels_with_one_prior():
         "f[q]:x ~ normal(1, 1)",
         "f[…]:I(x^2) ~ normal(0, 3)",
     }
+
+
+@pytest.mark.parametrize("weights", [None, "w"])
+def test_panels_by_a_column_that_the_model_lacks(weights):
+    data = MIXED.assign(y=MIXED["y"].mask(np.arange(len(MIXED)) % 7 == 0), w=1)
+    data.loc[data.index[1], "w"] = 2
+    data["y"] = data["y"].abs().round()
+    fit = ranef.fit("y ~ x", data, "poisson", weights=weights)
+    figure = fit.plot("groups", group=data["f"])
+    assert [own.get_title() for own in figure.axes] == list("pqr")
+    for level, axes in zip("pqr", figure.axes, strict=True):
+        rows = data[data["f"] == level].dropna(subset="y")
+        rows = rows.loc[rows.index.repeat(rows["w"] if weights else 1)]
+        assert points(axes) == approx(rows[["x", "y"]].to_numpy())
+        x, line = axes.lines[0].get_data()
+        assert line == approx(fit.predict({"x": x})["estimate"].to_numpy())
+    with pytest.raises(ranef.RanefError, match="a label for each"):
+        fit.plot("groups", group=data["f"][1:])
+    with pytest.raises(ranef.RanefError, match="'f' is missing in"):
+        fit.plot("groups", group=data["f"].mask(data["f"] == "q"))

@@ -29,15 +29,16 @@ PANELS, MOST_PANELS = 30, 120
 
 def panels(
     view: View,
-    group: str | None = None,
+    group: Any = None,
     x: str | None = None,
     by: str | None = None,
     at: Mapping[str, Any] = {},
     levels: Any = None,
 ) -> Picture:
-    view = view.counted
     view.require_distribution("effects")
-    units = view.any_units(group, x, by, *at)
+    outside = None if isinstance(group, str | None) else view.outside_units(group)
+    view = view.counted
+    units = outside or view.any_units(group, x, by, *at)
     axis, others = scales(view, units, x, by, at)
     shown, labels, choice = view.levels(units, levels, PANELS if levels is None else MOST_PANELS)
     lines = Lines.of(view, units, shown, axis, others)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 
 from ranef.design.design import Design, Rows
@@ -21,7 +22,7 @@ from ranef.inference.rows import Groups
 from ranef.inference.subject import Subject
 from ranef.plots.look import calendar, categories, percent, renamed
 from ranef.runtime.arrays import Codes, Floats, Integers
-from ranef.table.columns import Column, as_numbers, sorted_levels, take
+from ranef.table.columns import Column, as_numbers, from_series, gaps, sorted_levels, take
 from ranef.table.factor import Factor, examples, spell
 
 POINTS, FEW_VALUES, MOST_SERIES, MOST_HELD = 41, 5, 20, 5
@@ -200,13 +201,31 @@ class View:
             raise RanefError(
                 f"The model has no grouping or factor {name!r}.{nearest(name, known)}"
                 + (f" It has {listing(known, 12)}." if known else "")
-                + f" A model keeps only its own columns, so fit one with (1 | {name}). Its plot "
-                "'pooling' also draws the line that ignores those groups."
+                + f" A model keeps only its own columns, so fit one with (1 | {name}). In Python, "
+                f"the plot 'groups' also takes the column itself, as in group=data[{name!r}]."
             )
         if name in taken:
             raise RanefError(f"{name!r} is the group, so it cannot also be in x, by or at.")
         factor = sorted_levels(self.design.rows.frame.columns[name])
         return Units(name, factor.codes, np.arange(len(factor.levels)), factor.labels, fixed=True)
+
+    def outside_units(self, labels: Any) -> Units:
+        """From a label for each row of the table. The codes are for the rows of `counted`."""
+        frame = self.design.rows.frame
+        if not frame.numbered:
+            raise RanefError("This model streamed its rows, so group must be a name.")
+        if np.shape(labels) != frame.used.shape:
+            raise RanefError(
+                f"group must be a name, or a label for each of the {frame.used.size:,} rows."
+            )
+        name = str(getattr(labels, "name", None) or "group")
+        column = take(from_series(name, pd.Series(labels)), frame.used)
+        if (missing := gaps(column)).any():
+            raise RanefError(
+                f"{name!r} is missing in {frame.place(missing)}. Give every row a group."
+            )
+        factor = sorted_levels(take(column, self.subject.copies))
+        return Units(name, factor.codes, np.arange(len(factor.levels)), factor.labels)
 
     def levels(self, units: Units, wanted: object, most: int) -> tuple[Integers, list[str], str]:
         """Codes and labels, with a note if these are a choice.
