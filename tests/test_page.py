@@ -439,3 +439,21 @@ def test_plots_take_a_new_groups_name_totals_and_a_fixed_factor(page):
     grouping = page.get_by_role("combobox", name="Grouping")
     assert drawn(lambda: grouping.select_option("Variety"))["group"] == "Variety"
     assert drawn(lambda: kind.select_option("curves"))["group"] is None
+
+
+def test_a_pooled_model_has_panels_by_any_label_of_its_rows(page):
+    page.get_by_role("button", name="oats").first.click()
+    page.get_by_text("Filter rows").click()
+    page.get_by_label("Keep rows where").select_option("nitro")
+    page.get_by_label("Condition").select_option("is above")
+    page.get_by_label("Value", exact=True).fill("0")
+    press(page, "Filter")
+    expect(page.get_by_text("54 rows")).to_be_visible()
+    press(page, "Build the model")
+    formula(page).fill("yield ~ nitro")
+    run(page)
+    press(page, "Plots")
+    page.get_by_role("combobox", name="Plot").select_option("groups")
+    choices = page.get_by_role("combobox", name="Grouping").locator("option")
+    expect(choices).to_have_text(["Block", "Variety"])
+    expect(page.get_by_role("img", name="A panel for each group")).to_be_visible(timeout=60_000)

@@ -192,8 +192,9 @@ def predict(desk: Ours, key: str, model: str, question: Question) -> Answer:
 
 @router.post("/analyses/{key}/models/{model}/plot")
 def plot(desk: Ours, key: str, model: str, drawing: Drawing) -> Answer:
-    saved = desk.store.model_file(key, find(desk.store.read(key), model))
-    return desk.do("report", key, "Drawing", "plot", saved, drawing)._asdict()
+    kept = find(desk.store.read(key), model)
+    saved, path = desk.store.model_file(key, kept), desk.store.data(key)
+    return desk.do("report", key, "Drawing", "plot", saved, drawing, kept, path)._asdict()
 
 
 @router.post("/analyses/{key}/compare")

@@ -121,8 +121,14 @@ def predict(saved: Path, question: Question) -> dict[str, Any]:
     return asdict(grid_of(pd.concat([typed, table], axis=1)))
 
 
-def plot(saved: Path, drawing: Drawing) -> str:
-    return _picture(_loaded(saved).plot(**drawing.model_dump()))
+def plot(saved: Path, drawing: Drawing, kept: Kept, path: Path) -> str:
+    """Panels may be by a column that only the file has."""
+    options = drawing.model_dump()
+    if drawing.kind == "groups" and drawing.group not in (None, *kept.groupings, *kept.inputs):
+        with heard(silently=True):  # the model has these warnings already
+            table = ranef.read(path, **_stated(kept.choices.reading))
+        options["group"] = table.get(drawing.group, drawing.group)
+    return _picture(_loaded(saved).plot(**options))
 
 
 def compare(saved: Sequence[Path], names: Sequence[str]) -> dict[str, Any]:

@@ -11,7 +11,7 @@ const KINDS = {
   means: ["Means and interactions", ["x", "by"], ["predictors"]],
   coefficients: ["Coefficients", [], []],
   effects: ["Group effects", ["group", "total"], ["groups"]],
-  groups: ["A panel for each group", ["group", "x", "by"], ["factors", "distribution"]],
+  groups: ["A panel for each group", ["group", "x", "by"], ["panels", "distribution"]],
   pooling: ["Complete, no and partial pooling", ["group", "x"], ["groups", "distribution"]],
   densities: ["Predictions for each group and a new one", ["group", "at", "new"], ["factors", "distribution"]],
   residuals: ["Residuals", ["x"], []],
@@ -42,16 +42,24 @@ export function plotView(analysis, model, path) {
   return [node, error];
 }
 
+// The columns outside the model that could name groups: categories, and then whole numbers.
+function otherLabels(columns, { choices, inputs }) {
+  const outcome = choices.formula.split("~")[0].match(/`[^`]*`|[\p{L}\p{N}_.]+/gu) ?? [];
+  const others = columns.filter((own) => own.distinct > 1 && !inputs.includes(own.name) && !outcome.includes(own.term));
+  return [...others.filter((own) => own.type === "category"), ...others.filter((own) => own.whole && own.levels)].map((own) => own.name);
+}
+
 function plotForm({ columns }, model, path) {
   const groupings = Object.keys(model.groupings);
   const categories = traits(model).names.filter((name) => columns.some((own) => own.name === name && own.type === "category"));
   const factors = [...new Set([...groupings, ...categories])];
-  const has = { ...traits(model), factors: factors.length > 0 };
+  const panels = [...new Set([...factors, ...otherLabels(columns, model)])];
+  const has = { ...traits(model), factors: factors.length > 0, panels: panels.length > 0 };
   const kinds = Object.entries(KINDS).filter(([, [, , needs]]) => needs.every((own) => has[own]));
   const wanted = { kind: kinds[0][0], at: {} };
   const [error, result] = [problem(), h("div")];
   const offers = (name) => KINDS[wanted.kind][1].includes(name);
-  const groups = () => (KINDS[wanted.kind][2].includes("factors") ? factors : groupings);
+  const groups = () => ({ groups: panels, densities: factors })[wanted.kind] ?? groupings;
   // A fixed factor has to be named as the group, and then takes no other part.
   const fixed = () => {
     const group = groups().includes(wanted.group) ? wanted.group : groups()[0];
