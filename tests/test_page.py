@@ -457,3 +457,16 @@ def test_a_pooled_model_has_panels_by_any_label_of_its_rows(page):
     choices = page.get_by_role("combobox", name="Grouping").locator("option")
     expect(choices).to_have_text(["Block", "Variety"])
     expect(page.get_by_role("img", name="A panel for each group")).to_be_visible(timeout=60_000)
+
+
+def test_the_builder_fits_any_window(page):
+    begin_learning(page)
+    formula(page).fill(LEARNING)
+    expect(page.locator(".priors label").first).to_be_visible()
+    for width, height in [(400, 800), (640, 700), (768, 900), (1920, 1600), (1024, 600)]:
+        page.set_viewport_size({"width": width, "height": height})
+        bar = page.locator(".run").bounding_box()
+        assert bar["y"] + bar["height"] == pytest.approx(height, abs=1)
+        assert formula(page).bounding_box()["width"] > 200
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+        assert height < 1600 or page.evaluate("document.documentElement.scrollHeight") == height
