@@ -216,7 +216,7 @@ def test_weibull_and_cox_with_their_curves(page, tmp_path):
     page.get_by_label("The event happened where").select_option("arrested")
     press(page, "Draw Kaplan-Meier curves")
     expect(page.get_by_text("Log-rank test: chi-square 3.84")).to_be_visible()
-    expect(page.get_by_role("img", name="Kaplan-Meier curves")).to_be_visible()
+    expect(page.get_by_role("img", name="Kaplan-Meier curves")).to_be_in_viewport(ratio=0.9)
     expect(run(page)).to_contain_text("0.69 times the hazard")
     assert "-0.369" in reproduced(page, tmp_path)
     press(page, "Start from this model")

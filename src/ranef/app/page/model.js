@@ -97,9 +97,12 @@ function kaplanMeier(analysis, state) {
   const few = analysis.table.columns.filter((own) => own.term && own.distinct > 1 && own.distinct <= 20 && !state.slots.event.startsWith(own.term));
   let by = few.find((own) => state.slots.terms.some((term) => term.includes(own.term)))?.term ?? "";
   const draw = async () => {
+    const from = scrollY;
     const formula = formulaOf({ ...state.slots, ...noSlots(), terms: by ? [[by]] : [] });
     const { value, warnings } = await job("POST", `${analysis.path}/kaplan-meier`, { ...argumentsOf(analysis, state), formula });
     fill(result, cautions(warnings), picture(value.picture, "Kaplan-Meier curves"), sections(value.summary.slice(1, 2)));
+    await result.querySelector("img").decode();
+    if (scrollY === from && [go, document.body].includes(document.activeElement)) result.scrollIntoView({ block: "nearest" }); // unless the user has moved on
   };
   const choice = select([["", "All rows together"], ...few.map((own) => [own.term, own.name])], by, (term) => (by = term));
   const go = button("Draw Kaplan-Meier curves", () => error.watch(draw, go));
