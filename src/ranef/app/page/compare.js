@@ -5,7 +5,7 @@ import { job } from "./server.js";
 
 const READINGS = {
   fits: "Lower AIC and BIC are better. A p-value tests a model against the one above it, where one is a special case of the other.",
-  posteriors: "A higher elpd predicts new rows better. Where a difference is small beside its standard error, the data cannot decide.",
+  posteriors: "A higher elpd predicts new rows better. Where a difference is small beside its standard error, the data cannot decide. A weight is the model's share in the mixture that predicts best, and can be 0 for a good model that others resemble.",
 };
 
 const ACCURACY =
