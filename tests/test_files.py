@@ -208,3 +208,20 @@ def test_rows_are_kept_and_types_given(saved, tmp_path):
     ]:
         with pytest.raises(ranef.RanefError, match=message):
             ranef.read(parquet, **options)
+
+
+@pytest.mark.parametrize("separator", ";\t")
+def test_a_comma_in_every_line_is_not_the_separator(saved, separator):
+    table = ranef.read(saved("id;weight, kg\n1;70,5\n2;80,1\n3;66,2\n".replace(";", separator)))
+    assert table.to_dict("list") == {"id": [1, 2, 3], "weight, kg": [70.5, 80.1, 66.2]}
+
+
+def test_a_duration_may_pass_a_day(tmp_path):
+    seconds, path = [101_960.0, np.nan, 60.0], tmp_path / "a.sav"
+    pyreadstat.write_sav(pd.DataFrame({"stay": seconds}), path, variable_format={"stay": "DTIME11"})
+    assert ranef.read(path)["stay"].dt.total_seconds().tolist() == approx(seconds, nan_ok=True)
+
+
+def test_a_parquet_files_named_index_is_a_column(sleep, tmp_path):
+    sleep.set_index("Subject").to_parquet(path := tmp_path / "a.parquet")
+    pd.testing.assert_frame_equal(ranef.read(path), sleep, check_like=True)

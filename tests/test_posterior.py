@@ -266,3 +266,9 @@ def test_an_unseen_level_among_widely_spread_counts_keeps_its_mean_under_any_see
         new = {"g": [-1, 0]}
         expected = [means.mean(), posterior.predict_draws(new)[:, 1].mean()]
         assert posterior.predict(new)["estimate"].tolist() == approx(expected)
+
+
+def test_heavily_censored_times_have_no_mae():
+    """Nearly all who were followed outlast the study, so the arrests seen are the early ones."""
+    posterior = quick("Surv(week, arrest) ~ fin", ranef.datasets.load("rossi"), family="weibull")
+    assert np.isnan(posterior.accuracy()["mae"])

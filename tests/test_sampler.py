@@ -65,6 +65,18 @@ def test_many_coefficients_have_the_same_posterior_when_held_out(monkeypatch):
     assert held["sd"].tolist() == approx(whole["sd"].tolist(), rel=0.1)
 
 
+@pytest.mark.parametrize(("between", "held_out"), [(False, True), (True, False)])
+def test_coefficients_that_use_up_the_groups_are_not_held_out(between, held_out, monkeypatch):
+    monkeypatch.setattr(structure, "WORTH_WHOLE", 0)
+    random, g = np.random.default_rng(0), np.arange(520) % 26
+    x = random.normal(size=(520, 24))[g if between else slice(None)]
+    data = pd.DataFrame(x).add_prefix("x")
+    formula = f"k ~ {' + '.join(data)} + (1 | g)"
+    model = model_of(formula, data.assign(g=g, k=random.poisson(3, 520)), family="poisson")
+    found = structure.Structures.of(model)
+    assert (found.used is not found.exact) == held_out
+
+
 @pytest.mark.parametrize("by_nuts", [False, True])
 def test_three_groups_against_a_direct_integral(by_nuts, monkeypatch):
     """The dense normal density of y, on a grid of the two sds."""

@@ -23,6 +23,10 @@ CONVERSIONS = {
     "objects": lambda d: d.astype(object),
     "nullable": lambda d: d.convert_dtypes(),
     "arrow-backed": lambda d: d.convert_dtypes(dtype_backend="pyarrow"),
+    "string views": lambda d: d.astype({"Variety": pd.ArrowDtype(pa.string_view())}),
+    "polars objects": lambda d: pl.from_pandas(d).with_columns(
+        Block=pl.Series(d["Block"].tolist(), dtype=pl.Object)
+    ),
     "categories": lambda d: d.astype({"Variety": "category", "Block": "category"}),
     "decimals": lambda d: d.assign(nitro=d["nitro"].map(Decimal, na_action="ignore")),
     "repeated index": lambda d: d.set_axis([0] * len(d)),
@@ -165,3 +169,9 @@ def test_odd_paths_get_our_error(sleep_fit, path):
     for call in (ranef.load, sleep_fit.save, sleep_fit.predict if path else ranef.load):
         with pytest.raises(ranef.RanefError):
             call(path)
+
+
+def test_arrow_backed_categories_keep_their_order(sleep):
+    phase = pd.Categorical.from_codes((sleep["Days"] > 4).astype(int), ["start", "end"], True)
+    data = pa.table(sleep.assign(phase=phase)).to_pandas(types_mapper=pd.ArrowDtype)
+    assert ranef.fit("Reaction ~ phase", data).coefficients()["term"][1] == "phase[end]"

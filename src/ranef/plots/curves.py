@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from ranef.design.scenario import Scenario
 from ranef.plots.lines import (
     MOST_LINES,
     Lines,
@@ -31,6 +30,7 @@ from ranef.plots.look import (
     series,
     swatch,
 )
+from ranef.plots.scenario import Scenario
 from ranef.plots.view import Scale, Units, View
 
 

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from ranef.design.scenario import Scenario
 from ranef.errors import require_choice
 from ranef.inference.bayes.summaries import Interval
 from ranef.inference.evidence import stream
 from ranef.plots import smoothing
 from ranef.plots.lines import around
 from ranef.plots.look import BLUE, INK, RED, Picture, percent, short
+from ranef.plots.scenario import Scenario
 from ranef.plots.view import Units, View
 from ranef.runtime.arrays import Floats, Integers
 from ranef.table.columns import Column, as_numbers, take

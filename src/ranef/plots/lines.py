@@ -8,9 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
 from ranef.design.groups import cross
-from ranef.design.scenario import Scenario
 from ranef.inference.evidence import stream
 from ranef.plots.look import BAND, GREY, Picture, series, swatch
+from ranef.plots.scenario import Scenario
 from ranef.plots.view import Scale, Units, View
 from ranef.runtime.arrays import Codes, Floats, Integers
 from ranef.table.dates import date_text

@@ -23,7 +23,7 @@ from rich.cells import cell_len
 from ranef.errors import RanefError
 from ranef.runtime.text import printable
 
-BLUE, RED, GREEN, PINK, ORANGE, SKY, INK = COLOURS = (
+BLUE, RED, *_, SKY, INK = COLOURS = (
     "#0072B2",
     "#D55E00",
     "#009E73",

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from ranef.design.scenario import Scenario
 from ranef.errors import counted
 from ranef.inference.pooling import unpenalised
 from ranef.plots.lines import (
@@ -25,6 +24,7 @@ from ranef.plots.look import (
     categories,
     swatch,
 )
+from ranef.plots.scenario import Scenario
 from ranef.plots.view import View
 from ranef.runtime.arrays import Floats
 

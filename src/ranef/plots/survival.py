@@ -10,7 +10,6 @@ from matplotlib.axes import Axes
 
 from ranef.algebra.risksets import RiskSets
 from ranef.design.design import Rows
-from ranef.design.scenario import Scenario
 from ranef.errors import RanefError, require_choice
 from ranef.families import find_family
 from ranef.families.family import Times
@@ -32,6 +31,7 @@ from ranef.plots.look import (
     styled,
     swatch,
 )
+from ranef.plots.scenario import Scenario
 from ranef.plots.view import MOST_SERIES, Scale, View, quietly
 from ranef.runtime.arrays import Codes, Floats
 

@@ -10,7 +10,6 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from ranef.design.design import Design, Rows
-from ranef.design.scenario import Scenario
 from ranef.errors import RanefError, heard, listing, nearest
 from ranef.families.family import Given
 from ranef.families.lifetime import Lifetime
@@ -21,6 +20,7 @@ from ranef.inference.propagation import COLUMNS
 from ranef.inference.rows import Groups
 from ranef.inference.subject import Subject
 from ranef.plots.look import calendar, categories, percent, renamed
+from ranef.plots.scenario import Scenario
 from ranef.runtime.arrays import Codes, Floats, Integers
 from ranef.table.columns import Column, as_numbers, from_series, gaps, sorted_levels, take
 from ranef.table.factor import Factor, examples, spell

@@ -1,6 +1,6 @@
 """Where the sampler's Gaussian system has entries, and what it costs."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from itertools import combinations
 from typing import NamedTuple, Self
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from ranef.algebra.layout import Layout, bordered
 from ranef.algebra.pattern import Pattern, find_pattern
+from ranef.likelihood.products import Products
 from ranef.posterior.model import Model
 
 WORTH_EXACT = 2.5
@@ -69,13 +70,19 @@ class Structures(NamedTuple):
 
 
 def _may_hold_out(model: Model) -> bool:
-    """With few levels, the spread of the coefficients follows the sds too closely for that."""
-    fewest = min((own.levels for own in model.layout.groups), default=0)
-    return (
-        model.width >= MANY_COLUMNS
-        and fewest >= MANY_LEVELS
-        and not model.specification.family.linear
-    )
+    """With few spare levels, the coefficients' spread follows the sds too closely for that."""
+    if model.width < MANY_COLUMNS or model.specification.family.linear:
+        return False
+    return min(_spare_levels(model.specification.products), default=0) >= MANY_LEVELS
+
+
+def _spare_levels(products: Products) -> Iterator[float]:
+    """For each column of Z: its levels, less the number of X's columns that they could imitate."""
+    layout, (zz, zt, _) = products.layout, products.sums
+    for number, group in enumerate(layout.groups):
+        sizes = np.einsum("aja->aj", layout.pairs[number, number].blocks(zz))
+        shared = np.square(zt[group.effects]).sum(1).reshape(sizes.shape) / (sizes + 1e-300)
+        yield from group.levels - shared.sum(1)
 
 
 def nested_chains(layout: Layout) -> list[list[int]]:

@@ -72,6 +72,7 @@ class Model(ABC):
         kind, with its options:
             "coefficients" (terms, scale) and "effects" (group, total, levels): forest plots.
             "groups" and "curves" (group, x, by, at, levels): a panel each, or all in one.
+                For "groups", `group` may be a column that the model lacks, as in data["Site"].
             "pooling" (group, x, levels): complete, no and partial pooling.
             "densities" (group, at, levels, show, new): predictions by group, and for a new one.
             "means" (x, by, at): marginal means and interactions.

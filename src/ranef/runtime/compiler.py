@@ -84,7 +84,7 @@ class _Compiling(event.Listener):  # type: ignore[misc]
                 self.undo.callback(gc.enable)
             if not self.announced:
                 self.announced = True
-                wait = f"a few seconds, {self.frequency}"
+                wait = f"10 to 30 seconds, {self.frequency}"
                 print(f"ranef: compiling for this machine ({wait})...", file=sys.stderr)
         self.depth += 1
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from ranef.errors import DataError, listing, nearest
 from ranef.runtime.arrays import Floats
@@ -70,6 +71,8 @@ class Table:
             values = self._data[self._keys[name]]
         else:
             values = self._contents.column(self._places[self._spelled(name)], name in self._as_text)
+        if isinstance(values, pd.Series) and isinstance(values.dtype, pd.ArrowDtype):
+            values = pa.array(values)  # which keeps its categories' order
         return from_series(name, values if isinstance(values, pd.Series) else _from_arrow(values))
 
     def numbers(self, names: Sequence[str]) -> Floats | None:
@@ -122,12 +125,12 @@ def _as_series(values: Any) -> pd.Series[Any]:
 
 def _from_arrow(values: Any) -> pd.Series[Any]:
     """Convert a polars series or an Arrow array."""
-    import pyarrow as pa
-
-    # polars numbers a Categorical's levels as it meets them. Only an Enum has a chosen order.
-    unordered = str(getattr(values, "dtype", "")).startswith("Categorical")
+    kind = str(getattr(values, "dtype", ""))
+    if kind in ("Object", "Int128", "UInt128"):  # Arrow has no such types
+        return pd.Series(values.to_list(), dtype=object)
     array = values.to_arrow() if hasattr(values, "to_arrow") else values
-    if unordered:
+    # polars numbers a Categorical's levels as it meets them. Only an Enum has a chosen order.
+    if kind.startswith("Categorical") or array.type == pa.string_view():
         array = array.cast(pa.large_string())
     series: pd.Series[Any] = array.to_pandas(integer_object_nulls=True)
     return series

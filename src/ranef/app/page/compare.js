@@ -9,7 +9,7 @@ const READINGS = {
 };
 
 const ACCURACY =
-  "MAE is the median absolute error. Outside counts the rows beyond their 95% prediction interval, and coverage is the share within it. The models have seen these rows, so this favours the more flexible.";
+  "MAE is the median absolute error. Outside counts the rows beyond their 95% prediction interval, and coverage is the share within it. The models have seen these rows, so this favours the more flexible. Coverage is always high where outcomes are few, and heavily censored times have no MAE.";
 
 function about({ family, bayes, dispersion, zero_inflation, residual, reading: { sheet, keep } }) {
   const sides = Object.entries({ spread: dispersion, "extra zeros": zero_inflation, residuals: residual }).map(([name, own]) => own && `${name} ${own}`);

@@ -10,6 +10,9 @@ from ranef.inference.bayes.summaries import Interval
 from ranef.posterior.draws import Sampled
 from ranef.runtime.arrays import Floats
 
+FEWEST_SEEN = 0.8
+"""With a smaller share of exact times, those are the early ones, and their errors mislead."""
+
 
 def accuracy(sampled: Sampled, interval: Interval) -> dict[str, float]:
     """A censored row has no error, and is outside only if all its possible times are.
@@ -37,7 +40,7 @@ def accuracy(sampled: Sampled, interval: Interval) -> dict[str, float]:
     least, most = (response.values,) * 2 if times is None else (times.lower, times.upper)
     outside = int(np.sum((most < low) | (least > high)))
     errors = np.abs(least - middle)[least == most]
-    mae = float(np.median(errors)) if errors.size else np.nan
+    mae = float(np.median(errors)) if errors.size >= FEWEST_SEEN * middle.size else np.nan
     return {"mae": mae, "outside": outside, "coverage": 1 - outside / middle.size}
 
 

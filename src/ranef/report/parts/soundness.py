@@ -56,7 +56,10 @@ def _accuracy(sampled: Sampled, level: float) -> Iterator[Block]:
         [
             f"Each row's {interval} is the shortest for a new observation. The model has seen "
             "these rows, so it will predict others less well.",
-            *["Censored rows have no error."] * (sampled.specification.response.times is not None),
+            *["Censored rows have no error, so there is no MAE where they are many."]
+            * (sampled.specification.response.times is not None),
+            *["With few possible outcomes, an interval holds most of them, and coverage is high."]
+            * sampled.specification.family.discrete,
         ],
     )
 

@@ -1,10 +1,12 @@
 """The files of SPSS, Stata and SAS, whose codes may have labels."""
 
 from collections.abc import Collection
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from pandas.api.types import infer_dtype
 
 READERS = {".sav": "sav", ".zsav": "sav", ".por": "por", ".dta": "dta"}
 READERS |= {".sas7bdat": "sas7bdat", ".xpt": "xport"}
@@ -16,8 +18,13 @@ def labelled_frame(path: Path, encoding: str | None, as_codes: Collection[str]) 
 
     kind = READERS[path.suffix.lower()]
     options = {"encoding": encoding} if encoding and kind != "por" else {}
+    read = partial(getattr(pyreadstat, f"read_{kind}"), path, **options)
     try:
-        frame, about = getattr(pyreadstat, f"read_{kind}")(path, **options)
+        frame, about = read()
+        if clocks := [name for name, own in frame.items() if infer_dtype(own) == "time"]:
+            # As times of day, durations would wrap at 24 hours.
+            counts, _ = read(usecols=clocks, disable_datetime_conversion=True)
+            frame[clocks] = counts.apply(pd.to_timedelta, unit="ms" if kind == "dta" else "s")
         sets, names = about.value_labels, about.variable_to_label
         for catalog in (path.with_name("formats.sas7bcat"), path.with_suffix(".sas7bcat")):
             if kind == "sas7bdat" and catalog.is_file():

@@ -48,9 +48,10 @@ def find_separator(text: str, spaces: bool) -> str:
     if stated := re.match(r'"?sep=(.)', text):  # Excel's convention
         return stated[1]
     lines = [line[0] for line in islice(LINE.finditer(text), HEAD // 2)]
-    widths = {len(row) for row in csv.reader(lines) if row}
-    if len(widths) == 1 and widths != {1}:  # a proper CSV file, whatever its cells hold
-        return ","
+    for separator in "\t;,":  # a proper table, whatever its cells hold. Commas are common in those
+        widths = {len(row) for row in csv.reader(lines, delimiter=separator) if row}
+        if len(widths) == 1 and widths != {1}:
+            return separator
     from clevercsv import Detector
 
     dialect = Detector().detect(
