@@ -3,6 +3,7 @@
 given <- commandArgs(trailingOnly = TRUE)
 family <- given[3]
 package <- switch(family, gaussian = "lmerTest", ordinal = "ordinal", cox = "coxme", "glmmTMB")
+if (!grepl("|", given[2], fixed = TRUE)) package <- "stats"
 suppressMessages({library(package, character.only = TRUE); library(emmeans); library(survival)})
 emm_options(lmer.df = "satterthwaite", lmerTest.limit = Inf, rg.limit = 1e5)
 data <- read.csv(given[1], stringsAsFactors = TRUE)
@@ -20,6 +21,13 @@ timed <- function(name, call, limit = as.numeric(given[4])) {
 }
 
 m <- timed("fit data", switch(package,
+  stats = switch(family,
+    gaussian = quote(lm(model, data)),
+    binomial = , poisson = quote(glm(model, family, data)),
+    ordinal = bquote(ordinal::clm(.(model), data = data)),
+    cox = bquote(coxph(.(model), data)),
+    bquote(survreg(.(model), data, dist = family))
+  ),
   lmerTest = quote(lmer(model, data)),
   ordinal = bquote(clmm(.(model), data = data)),
   coxme = quote(coxme(model, data)),
@@ -32,6 +40,11 @@ calls <- alist(
   "m.group_effects()" = ranef(m, condVar = TRUE),
   "m.predict(data, 'link')" = predict(m, data, se.fit = TRUE),
   "m.predict(data)" = predict(m, data, type = "response", se.fit = TRUE),
+  "m.survival(data[:1000], [100, 365])" = summary(survfit(m, data[1:1000, ]), times = c(100, 365)),
+  "m.predict(data[:1000], 'median')" = if (family == "cox") quantile(survfit(m, data[1:1000, ]), 0.5) else predict(m, data[1:1000, ], "quantile", TRUE, p = 0.5),
+  "m.concordance" = if (grepl("Surv", given[2])) concordance(m) else stop(),
+  "m.baseline_hazard()" = basehaz(m),
+  "m.proportional_hazards()" = cox.zph(m),
   "m.residuals()" = residuals(m),
   "m.simulate(10, 0)" = simulate(m, 10),
   "m.means('arm')" = summary(emmeans(m, "arm", type = "response")),

@@ -10,6 +10,7 @@ DESIGNS = {
     "wide": f"x + arm + {' + '.join(f'x{n}' for n in range(99))} + (1 | id)",
     "unequal": "x + arm + (x | id)",
     "crossed": "x + arm + (x | id) + (x | item) + (x | rater)",
+    "plain": "x + arm",
 }
 LIFETIMES = ["weibull", "exponential", "lognormal", "loglogistic", "cox"]
 FAMILIES = [

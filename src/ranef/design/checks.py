@@ -41,6 +41,9 @@ def _check_spelling(name: str, factor: Factor) -> None:
     """Many long ids may differ only in case by design, so those are not searched."""
     if len(factor.levels) > MAX_FIXED_COLUMNS:
         return
+    bare = loosely("\0".join(factor.labels)).replace(" ", "").replace(".", "").split("\0")
+    if len(set(bare)) == len(bare):  # a rougher test, of all labels at once
+        return
     first: dict[str, str] = {}
     for label in factor.labels:
         if (other := first.setdefault(loosely(label).rstrip("."), label)) != label:

@@ -99,8 +99,10 @@ class Binomial(Family):
         return np.where(failures > 0, below, 1.0)
 
     def draw(self, random: np.random.Generator, given: Given) -> Floats:
-        trials = np.asarray(given.sizes, np.int64)
-        return random.binomial(trials, self.mean(given).clip(0, 1)).astype(float)
+        trials, chances = np.asarray(given.sizes, np.int64), self.mean(given).clip(0, 1)
+        if np.all(trials == 1):  # several times faster
+            return (random.random(chances.shape) < chances).astype(float)
+        return random.binomial(trials, chances).astype(float)
 
 
 def _from_pair(design: Design) -> Response:
