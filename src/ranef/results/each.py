@@ -26,6 +26,7 @@ from ranef.report.notes import cautions
 from ranef.runtime.arrays import Floats, Integers
 from ranef.runtime.cluster import in_pieces
 from ranef.runtime.memory import require_memory
+from ranef.runtime.threads import WORTH_THREADS
 from ranef.table.columns import Column, gaps, sorted_levels, take, with_dates, with_levels
 from ranef.table.table import Table
 
@@ -123,8 +124,9 @@ def by_subset(recipe: Recipe, table: Table, columns: Mapping[str, Column], by: s
         for place, rows in enumerate(members)
     ]
     pieces = [subsets[first : first + SLOW_BATCH] for first in range(0, len(subsets), SLOW_BATCH)]
+    threaded = used.size / len(subsets) * len(columns) >= WORTH_THREADS
     found = in_pieces(
-        "Fitting", lambda piece: (recipe.one(*own) for own in piece), pieces, len(subsets)
+        "Fitting", lambda piece: (recipe.one(*own) for own in piece), pieces, len(subsets), threaded
     )
     return _table(by, factor.levels, found)
 
@@ -162,7 +164,8 @@ def by_outcome(
         (first, names[first : first + size], every[first : first + size])
         for first in range(0, len(names), size)
     ]
-    found = in_pieces("Fitting", fitter, pieces, len(names))
+    threaded = fitter.shared is not None or table.length * len(columns) >= WORTH_THREADS
+    found = in_pieces("Fitting", fitter, pieces, len(names), threaded)
     if refusal and all(own.terms[0] is None for own in found):
         raise refusal
     return _table("outcome", pd.Index(names), found)

@@ -43,7 +43,7 @@ def on_cluster() -> bool:
 
 
 def in_pieces[Piece, Part: Sized](
-    task: str, work: Work[Piece, Part], pieces: Sequence[Piece], total: int
+    task: str, work: Work[Piece, Part], pieces: Sequence[Piece], total: int, threaded: bool = True
 ) -> list[Part]:
     """All that `work` yields for each piece, in order. The parts' lengths add up to `total`.
 
@@ -62,7 +62,7 @@ def in_pieces[Piece, Part: Sized](
             found = _remotely(_CLIENT.get(), work, pieces, progress)
         else:
             with one_blas_thread():
-                run_in_steps([job(number) for number in range(len(pieces))], progress.step)
+                run_in_steps(list(map(job, range(len(pieces)))), progress.step, threaded)
     return [part for own in found for part in own]
 
 

@@ -10,6 +10,8 @@ from typing import Any
 import numba
 
 LONG_WORK = 2_000_000
+WORTH_THREADS = 20_000
+"""Rows times columns. A smaller fit is mostly Python, and threads would only queue for its lock."""
 
 
 def thread_count() -> int:
@@ -36,7 +38,9 @@ def run_in_waves[Piece, Result](
         yield from run_all(work, pieces[first : first + thread_count()])
 
 
-def run_in_steps(jobs: Sequence[Iterable[int]], advance: Callable[[int], None]) -> None:
+def run_in_steps(
+    jobs: Sequence[Iterable[int]], advance: Callable[[int], None], threaded: bool = True
+) -> None:
     """Run jobs that yield how much they have just done. Ctrl-C or an error ends all at a yield."""
     stopping, reporting = Event(), Lock()
 
@@ -51,7 +55,7 @@ def run_in_steps(jobs: Sequence[Iterable[int]], advance: Callable[[int], None]) 
             if isinstance(job, Generator):  # its `with` blocks must end on this thread
                 job.close()
 
-    if (workers := min(thread_count(), len(jobs))) <= 1:
+    if (workers := min(thread_count(), len(jobs))) <= 1 or not threaded:
         for job in jobs:
             run(job)
         return

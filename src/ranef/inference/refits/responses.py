@@ -17,6 +17,7 @@ from ranef.likelihood.products import group_layout
 from ranef.runtime.arrays import Floats
 from ranef.runtime.cluster import in_pieces
 from ranef.runtime.memory import require_memory
+from ranef.runtime.threads import WORTH_THREADS
 
 Batch = list[Response]
 SHORT_BATCH = 10
@@ -53,6 +54,9 @@ class Source:
             )
         self._simulator = Simulator(fitted)
         self._batch = self._simulator.batch if together else min(self._simulator.batch, SHORT_BATCH)
+        design = fitted.design
+        cells = design.length * (design.fixed.width + design.group_width)
+        self._threaded = together or cells >= WORTH_THREADS
 
     def each_batch(
         self, task: str, count: int, seed: int, work: Callable[[Batch], Iterator[Floats]]
@@ -63,7 +67,7 @@ class Source:
         def job(first: int) -> Iterator[Floats]:
             return work(self._draw(np.random.default_rng([seed, first]), min(size, count - first)))
 
-        return np.concatenate(in_pieces(task, job, range(0, count, size), count))
+        return np.concatenate(in_pieces(task, job, range(0, count, size), count, self._threaded))
 
     def _draw(self, random: np.random.Generator, count: int) -> Batch:
         _, family, response, _ = self._fitted
