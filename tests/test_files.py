@@ -225,3 +225,11 @@ def test_a_duration_may_pass_a_day(tmp_path):
 def test_a_parquet_files_named_index_is_a_column(sleep, tmp_path):
     sleep.set_index("Subject").to_parquet(path := tmp_path / "a.parquet")
     pd.testing.assert_frame_equal(ranef.read(path), sleep, check_like=True)
+
+
+@pytest.mark.parametrize(
+    "line", ["{},{},{}\t\n", "{},\t{},\t{}\n", '{},{},"{};"\n', "{};\t{};\t{}\n"], ids=repr
+)
+def test_a_stray_tab_or_semicolon_in_every_line_is_not_the_separator(saved, line):
+    table = ranef.read(saved("".join(line.format(*row) for row in ["ygx", "1ap", "2bq"])))
+    assert table[["y", "g"]].to_dict("list") == {"y": [1, 2], "g": ["a", "b"]}

@@ -332,6 +332,15 @@ def test_each_column_of_few_groups_has_its_own_df(family, formula, term, df):
     assert (found["std_error"] / plain["std_error"]) ** 2 == approx(inflation, rel=0.08)
 
 
+@pytest.mark.filterwarnings("ignore:The variance")
+def test_two_large_groups_leave_the_many_small_ones_their_df():
+    g = np.arange(18).repeat([500, 500] + [10] * 16)
+    data = {"g": g, "t": g % 2, "y": np.random.default_rng(0).poisson(np.exp(1 + g % 2 / 2))}
+    found = ranef.fit("y ~ t + (1 | g)", data, "poisson").coefficients().iloc[1]
+    assert 5 < found["df"] < 17
+    assert found["p_value"] < 0.05
+
+
 def test_a_singular_fit_is_tried_again_from_above():
     """The answer of glmer and glmmTMB. A search from below ends at -1088.60."""
     formula = "deaths ~ uvb + offset(log(expected)) + (uvb | nation) + (1 | region)"

@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ranef.algebra.cone import Cone
-from ranef.algebra.dense import eigen
+from ranef.algebra.dense import eigen, positive_power
 from ranef.design.groups import Grouping
 from ranef.families.names import level_columns
 from ranef.likelihood.estimate import Fitted, few_factors
-from ranef.runtime.arrays import Floats
+from ranef.runtime.arrays import Floats, Integers
 
 NOTABLE_SHARE = 0.25
 """Of a contrast's variance. With less due to the groups, the t test is close to the z test."""
@@ -26,6 +26,8 @@ class FewGroups(NamedTuple):
     between: Floats
     """B, such that |B w|^2 is the part of the variance of w'xi that comes through group totals."""
     widening: Floats
+    onward: Floats
+    """Whitens widened combinations anew at the stepped G. What follows is taken there."""
     cone: Cone
     """That of these groupings' G."""
     totals: Floats
@@ -38,7 +40,8 @@ class FewGroups(NamedTuple):
         return self.widening @ whitened
 
     def df(self, widened: Floats) -> Floats:
-        own = self.totals @ (widened / np.linalg.norm(widened, axis=0).clip(1e-300))
+        whitened = self.onward @ widened
+        own = self.totals @ (whitened / np.linalg.norm(whitened, axis=0).clip(1e-300))
         slopes = np.einsum("ajn,bjn->abn", own, own)[self.cone.rows, self.cone.columns]
         inverse = np.square(self.spread.T @ slopes).sum(0) / 2
         return np.where(inverse > 1e-4, 1 / inverse.clip(1e-4, 1), np.inf)
@@ -71,11 +74,19 @@ def few_groups(fitted: Fitted) -> FewGroups | None:
     totals, information = placed @ information @ unroot @ between, placed @ information @ placed.T
     groupings = [design.groupings[number] for number in groups]
     cone = Cone.of_blocks([size for own in groupings for size in own.block_sizes])
-    restricted = information - totals @ totals.T
-    spread = _restricted_spread(cone, information, restricted)
-    totals = totals.reshape(*present.shape, -1)
-    widening = _widening(cone, totals, restricted, spread)
-    return FewGroups(groupings, between, widening, cone, totals, spread)
+    step, widening = _widening(cone, levels := sizes[cone.rows], information, totals)
+    information, totals, root = _after(step, information, totals)
+    spread = _restricted_spread(cone, levels, information, totals)
+    found = root @ np.linalg.inv(widening), cone, totals.reshape(*present.shape, -1), spread
+    return FewGroups(groupings, between, widening, *found)
+
+
+def _after(step: Floats, information: Floats, totals: Floats) -> tuple[Floats, Floats, Floats]:
+    """The same two at G + step, by Woodbury's identity, and the root of xi's covariance there."""
+    both = np.linalg.solve(np.eye(len(step)) + information @ step, np.c_[information, totals])
+    information, moved = np.hsplit(both, [len(step)])
+    root = positive_power(np.eye(totals.shape[1]) - totals.T @ step @ moved, -0.5)
+    return information, moved @ root, root
 
 
 def _contrasts(fitted: Fitted) -> Floats:
@@ -99,11 +110,12 @@ def _inverse_root(matrix: Floats) -> Floats:
     return np.asarray(vectors[:, kept] / np.sqrt(values[kept]))
 
 
-def _restricted_spread(cone: Cone, plain: Floats, restricted: Floats) -> Floats:
-    """A root of the inverse of REML's information. One level's worth is always left."""
-    unroot = _inverse_root(_information(cone, plain))
-    shares, axes = eigen(unroot.T @ _information(cone, restricted) @ unroot)
-    return np.asarray(unroot @ axes / np.sqrt(shares.clip(cone.order / len(plain))))
+def _restricted_spread(cone: Cone, levels: Integers, information: Floats, totals: Floats) -> Floats:
+    """A root of the inverse of REML's information. One of a factor's levels is always left."""
+    unroot = _inverse_root(plain := _information(cone, information))
+    shares, axes = eigen(unroot.T @ _information(cone, information - totals @ totals.T) @ unroot)
+    parts = np.square(axes := unroot @ axes).T * plain.diagonal()
+    return np.asarray(axes / np.sqrt(np.maximum(shares, parts @ (1 / levels) / parts.sum(1))))
 
 
 def _information(cone: Cone, precision: Floats) -> Floats:
@@ -113,18 +125,24 @@ def _information(cone: Cone, precision: Floats) -> Floats:
     return np.asarray((traces + traces.mT)[:, cone.rows, cone.columns] / 4)
 
 
-def _widening(cone: Cone, totals: Floats, restricted: Floats, spread: Floats) -> Floats:
-    """The root of xi's covariance after the scoring step, with Kenward and Roger's allowance for
-    the errors in G. It may not narrow.
+def _widening(
+    cone: Cone, levels: Integers, information: Floats, totals: Floats
+) -> tuple[Floats, Floats]:
+    """The scoring step, and the root of xi's covariance after it, which may not narrow.
+
+    That has Kenward and Roger's allowance for the errors in G.
     """
 
-    def moved(change: Floats) -> Floats:
+    def in_every_level(change: Floats) -> Floats:
         matrix = np.zeros((cone.order,) * 2)
         matrix[cone.rows, cone.columns] = change / 2
-        return np.tensordot(matrix + matrix.T, totals, 1).reshape(len(restricted), -1)
+        return np.asarray(np.kron(matrix + matrix.T, np.eye(len(totals) // cone.order)))
 
-    score = np.einsum("ajx,bjx->ab", totals, totals)[cone.rows, cone.columns] / 2
-    added = totals.reshape(len(restricted), -1).T @ moved(spread @ (score @ spread))
-    added += 2 * sum(own.T @ restricted @ own for own in map(moved, spread.T))
-    growth, axes = eigen(added)
-    return np.asarray(axes * np.sqrt(1 + growth.clip(0)) @ axes.T)
+    spread = _restricted_spread(cone, levels, information, totals)
+    by_column, restricted = totals.reshape(cone.order, -1), information - totals @ totals.T
+    score = (by_column @ by_column.T)[cone.rows, cone.columns] / 2
+    step = in_every_level(spread @ (score @ spread))
+    errors = (in_every_level(own) @ totals for own in spread.T)
+    added = totals.T @ step @ totals + 2 * sum(own.T @ restricted @ own for own in errors)
+    covariance = np.eye(len(added)) + positive_power(added, 1)
+    return positive_power(step, 1), positive_power(covariance, 0.5)

@@ -42,11 +42,13 @@ def prediction_table(
         drawn = (
             observations(predictors, block, request.groups)[None] if request.observation else values
         )
+        smoother = None
         if exponential and (unseen := predictors.unseen(block)).any():
-            values = quantity(predictors.at(block, fresh=False), predictors.between(block, unseen))
+            given = predictors.at(block, fresh=False)
+            smoother = quantity(given, predictors.between(block, unseen))
         return np.array(
             [
-                *steady_means(values),
+                *steady_means(values, smoother),
                 *interval.limits(drawn, family.discrete and request.observation),
             ]
         )

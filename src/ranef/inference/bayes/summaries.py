@@ -55,14 +55,16 @@ class Interval:
         return out
 
 
-def steady_means(draws: Floats) -> tuple[Floats, Mask]:
+def steady_means(draws: Floats, smoother: Floats | None = None) -> tuple[Floats, Mask]:
     """Means, but medians where a few draws would decide the mean; and where that is so.
 
-    The exponential of a parameter with a long tail has no mean at all.
+    The exponential of a parameter with a long tail has no mean at all. `smoother` are draws with
+    the same means and less noise.
     """
+    own = draws if smoother is None else smoother
     with np.errstate(all="ignore"):
-        means, errors = draws.mean(-1), draws.std(-1) / math.sqrt(max(draws.shape[-1], 1000))
-        wild = ~(errors <= WILD * means) & (draws.min(-1) >= 0) & (draws.max(-1) > 1)
+        means, errors = own.mean(-1), own.std(-1) / math.sqrt(max(own.shape[-1], 1000))
+        wild = ~(errors <= WILD * means) & (own.min(-1) >= 0) & (own.max(-1) > 1)
     means[wild] = np.median(draws[wild], axis=-1)
     return means, wild
 

@@ -65,8 +65,9 @@ class Contents(NamedTuple):
         table: pd.DataFrame = self.table
         if not isinstance(table, pd.DataFrame):
             table = self.table.to_pandas(integer_object_nulls=True)
-            named = [own for own in table.index.names if own is not None and own not in table]
-            return table.reset_index(named).reset_index(drop=True)
+            names = enumerate(table.index.names)
+            named = [place for place, own in names if own is not None and own not in table]
+            return table.reset_index(named, allow_duplicates=True)
         columns = {place: self.column(place, None) for place in range(table.shape[1])}
         return pd.DataFrame(columns, copy=False).set_axis(table.columns, axis=1)
 

@@ -1,15 +1,17 @@
 """The files of SPSS, Stata and SAS, whose codes may have labels."""
 
+import re
 from collections.abc import Collection
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from pandas.api.types import infer_dtype
 
 READERS = {".sav": "sav", ".zsav": "sav", ".por": "por", ".dta": "dta"}
 READERS |= {".sas7bdat": "sas7bdat", ".xpt": "xport"}
+DURATION = re.compile(r"(D?TIME|HHMM)[0-9.]*$")
+"""The formats of seconds. Read as times of day, they would wrap at 24 hours."""
 
 
 def labelled_frame(path: Path, encoding: str | None, as_codes: Collection[str]) -> pd.DataFrame:
@@ -21,10 +23,10 @@ def labelled_frame(path: Path, encoding: str | None, as_codes: Collection[str]) 
     read = partial(getattr(pyreadstat, f"read_{kind}"), path, **options)
     try:
         frame, about = read()
-        if clocks := [name for name, own in frame.items() if infer_dtype(own) == "time"]:
-            # As times of day, durations would wrap at 24 hours.
+        formats = about.original_variable_types.items()
+        if clocks := [name for name, own in formats if DURATION.match(own or "")]:
             counts, _ = read(usecols=clocks, disable_datetime_conversion=True)
-            frame[clocks] = counts.apply(pd.to_timedelta, unit="ms" if kind == "dta" else "s")
+            frame[clocks] = counts.apply(pd.to_timedelta, unit="s")
         sets, names = about.value_labels, about.variable_to_label
         for catalog in (path.with_name("formats.sas7bcat"), path.with_suffix(".sas7bcat")):
             if kind == "sas7bdat" and catalog.is_file():

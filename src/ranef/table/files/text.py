@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -48,16 +49,23 @@ def find_separator(text: str, spaces: bool) -> str:
     if stated := re.match(r'"?sep=(.)', text):  # Excel's convention
         return stated[1]
     lines = [line[0] for line in islice(LINE.finditer(text), HEAD // 2)]
-    for separator in "\t;,":  # a proper table, whatever its cells hold. Commas are common in those
-        widths = {len(row) for row in csv.reader(lines, delimiter=separator) if row}
-        if len(widths) == 1 and widths != {1}:
-            return separator
+    if _width(lines, best := max("\t;,", key=partial(_width, lines))) > 1:
+        return best  # in a tie, commas are likelier to be part of the cells
     from clevercsv import Detector
 
     dialect = Detector().detect(
         "".join(lines)[:SAMPLE], delimiters=[",", ";", "\t", "|", *" " * spaces]
     )
     return (dialect and dialect.delimiter) or ","
+
+
+def _width(lines: list[str], separator: str) -> int:
+    """How many columns it makes if those are a proper table, and otherwise 0."""
+    rows = [row for row in csv.reader(lines, delimiter=separator) if row]
+    split_wrongly = all(row[0].endswith((",", ";")) or ',"' in row[0] for row in rows)
+    if split_wrongly or len(set(map(len, rows))) != 1:
+        return 0
+    return len(rows[0]) - (not any(row[-1] for row in rows))
 
 
 def text_cells(text: str, separator: str, header: int | None) -> pd.DataFrame:
