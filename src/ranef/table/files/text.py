@@ -60,12 +60,12 @@ def find_separator(text: str, spaces: bool) -> str:
 
 
 def _width(lines: list[str], separator: str) -> int:
-    """How many columns it makes if those are a proper table, and otherwise 0."""
+    """How many columns with content it makes if those are a proper table, and otherwise 0."""
     rows = [row for row in csv.reader(lines, delimiter=separator) if row]
     split_wrongly = all(row[0].endswith((",", ";")) or ',"' in row[0] for row in rows)
     if split_wrongly or len(set(map(len, rows))) != 1:
         return 0
-    return len(rows[0]) - (not any(row[-1] for row in rows))
+    return sum(map(any, zip(*rows, strict=True)))
 
 
 def text_cells(text: str, separator: str, header: int | None) -> pd.DataFrame:
