@@ -10,6 +10,8 @@ from support.designs import LIMITS, disagreement, random_case
 
 import ranef
 
+pytestmark = pytest.mark.usefixtures("dense_algebra")
+
 
 @pytest.mark.parametrize("seed", range(30))
 def test_random_designs_reach_the_optimum(seed):

@@ -10,6 +10,8 @@ from scipy import optimize
 
 import ranef
 
+pytestmark = pytest.mark.usefixtures("dense_algebra")
+
 
 @cache
 def table():
