@@ -73,6 +73,14 @@ def put(page, variable, slot):
     press(page, f"Add to {slot}")
 
 
+def keep_positive(page, column):
+    page.get_by_text("Filter rows").click()
+    page.get_by_label("Keep rows where").select_option(column)
+    page.get_by_label("Condition").select_option("is above")
+    page.get_by_label("Value", exact=True).fill("0")
+    press(page, "Filter")
+
+
 def formula(page):
     return page.get_by_label("Formula")
 
@@ -154,11 +162,7 @@ def test_a_wide_table_as_a_logistic_growth_curve_by_keyboard(page, tmp_path):
     page.get_by_label("Call the values").fill("correct")
     press(page, "Stack")
     expect(page.get_by_text("1,000 rows, 3 columns")).to_be_visible()
-    page.get_by_text("Filter rows").click()
-    page.get_by_label("Keep rows where").select_option("trial")
-    page.get_by_label("Condition").select_option("is above")
-    page.get_by_label("Value", exact=True).fill("0")
-    press(page, "Filter")
+    keep_positive(page, "trial")
     expect(page.get_by_text("960 rows")).to_be_visible()
     press(page, "Build the model")
     for variable, tabs in [("correct", 0), ("learner", 1), ("trial", 3)]:
@@ -443,11 +447,7 @@ def test_plots_take_a_new_groups_name_totals_and_a_fixed_factor(page):
 
 def test_a_pooled_model_has_panels_by_any_label_of_its_rows(page):
     page.get_by_role("button", name="oats").first.click()
-    page.get_by_text("Filter rows").click()
-    page.get_by_label("Keep rows where").select_option("nitro")
-    page.get_by_label("Condition").select_option("is above")
-    page.get_by_label("Value", exact=True).fill("0")
-    press(page, "Filter")
+    keep_positive(page, "nitro")
     expect(page.get_by_text("54 rows")).to_be_visible()
     press(page, "Build the model")
     formula(page).fill("yield ~ nitro")
