@@ -4,7 +4,7 @@ import numpy as np
 
 from ranef.algebra.risksets import Timeline
 from ranef.runtime.arrays import Floats, Integers, Mask
-from ranef.runtime.jit import helper, kernel
+from ranef.runtime.jit import kernel, lean
 
 
 @kernel
@@ -14,37 +14,39 @@ def count_pairs(
     """The weight of the pairs whose earlier event has the higher rank, and of all pairs.
 
     Equal ranks count half. Two events in one slot make no pair. Going back in time, the tree holds
-    the rows at risk.
+    the rows at risk. `leaves` has their weight at each single rank.
     """
     rows, (items, bounds) = ranks.size, timeline
-    tree, agreeing, pairs = np.zeros(rows + 1), 0.0, 0.0
-    for slot in range(bounds.size - 2, -1, -1):
+    tree, leaves = np.zeros(rows + 1), np.zeros(rows)
+    agreeing = pairs = at_risk = 0.0
+    for slot in range(bounds.size - 2, 0, -1):  # the first has no events
         own = items[bounds[slot] : bounds[slot + 1]]
         for item in own:
             if item >= rows:
-                _add(tree, ranks[item - rows], -weights[item - rows])
+                at_risk += _add(tree, leaves, ranks[item - rows], -weights[item - rows])
             elif not events[item]:
-                _add(tree, ranks[item], weights[item])
+                at_risk += _add(tree, leaves, ranks[item], weights[item])
         for item in own:
             if item < rows and events[item]:
-                twice = _below(tree, ranks[item]) + _below(tree, ranks[item] + 1)
-                agreeing += weights[item] * twice / 2
-                pairs += weights[item] * _below(tree, rows)
+                agreeing += weights[item] * (_below(tree, ranks[item]) + leaves[ranks[item]] / 2)
+                pairs += weights[item] * at_risk
         for item in own:
             if item < rows and events[item]:
-                _add(tree, ranks[item], weights[item])
+                at_risk += _add(tree, leaves, ranks[item], weights[item])
     return agreeing, pairs
 
 
-@helper
-def _add(tree: Floats, rank: int, weight: float) -> None:
+@lean
+def _add(tree: Floats, leaves: Floats, rank: int, weight: float) -> float:
+    leaves[rank] += weight
     node = rank + 1
     while node < tree.size:
         tree[node] += weight
         node += node & -node
+    return weight
 
 
-@helper
+@lean
 def _below(tree: Floats, rank: int) -> float:
     total = 0.0
     while rank:

@@ -68,8 +68,7 @@ class RiskSets(NamedTuple):
 
     def timeline(self) -> Timeline:
         slots = np.concatenate([self.stops, self.starts])
-        ends = np.cumsum(np.bincount(slots, minlength=self.deaths.size))
-        return Timeline(slots.argsort(kind="stable"), np.concatenate([[0], ends]))
+        return Timeline(*_sort_by_counting(slots, self.deaths.size))
 
 
 class Timeline(NamedTuple):
@@ -78,6 +77,19 @@ class Timeline(NamedTuple):
     items: Integers
     bounds: Integers
     """Slot t has items[bounds[t]:bounds[t + 1]]."""
+
+
+@kernel
+def _sort_by_counting(slots: Indices, count: int) -> tuple[Integers, Integers]:
+    items, bounds = np.empty(slots.size, np.int64), np.zeros(count + 1, np.int64)
+    for slot in slots:
+        bounds[slot] += 1
+    for slot in range(count):
+        bounds[slot + 1] += bounds[slot]
+    for item in range(slots.size - 1, -1, -1):
+        bounds[slots[item]] -= 1
+        items[bounds[slots[item]]] = item
+    return items, bounds
 
 
 def _ranks(values: NDArray[Any], tolerance: float) -> tuple[Integers, Integers, NDArray[Any]]:

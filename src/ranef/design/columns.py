@@ -63,6 +63,21 @@ class CodedTerm:
         choices = product(*(part.names for part in reversed(self.parts)))
         return [":".join(reversed(choice)) or "Intercept" for choice in choices]
 
+    def values(self, variables: Variables, rows: slice) -> Floats:
+        """The intercept's have shape (1, 1)."""
+        block = self.parts[0].values(variables, rows) if self.parts else np.ones((1, 1))
+        for part in self.parts[1:]:
+            pairs = part.values(variables, rows)[:, None] * block
+            block = pairs.reshape(part.width * len(block), block.shape[1])
+        return block
+
+    def combined(self, coefficients: Floats, variables: Variables, rows: slice) -> Floats:
+        """coefficients @ values. A factor's rows look theirs up, however many levels it has."""
+        if len(self.parts) == 1 and (levels := self.parts[0].levels) is not None:
+            by_level = np.concatenate([np.zeros(len(levels) - coefficients.size), coefficients])
+            return by_level.take(np.asarray(variables[self.parts[0].variable][rows], np.intp))
+        return np.asarray(np.dot(coefficients, self.values(variables, rows)))
+
 
 @dataclass(frozen=True)
 class Columns:
@@ -81,12 +96,7 @@ class Columns:
     def fill(self, out: Floats, variables: Variables, rows: slice = EVERY_ROW) -> Floats:
         """Write these rows' columns into the start of `out`, shape (at least width, n)."""
         for term in self.terms:
-            block = term.parts[0].values(variables, rows) if term.parts else np.ones((1, 1))
-            for part in term.parts[1:]:
-                block = (part.values(variables, rows)[:, None] * block).reshape(
-                    part.width * len(block), out.shape[1]
-                )
-            out[term.span] = block
+            out[term.span] = term.values(variables, rows)
         return out
 
 

@@ -37,13 +37,26 @@ def linear_predictor(
 ) -> Floats:
     """X beta + offset, plus the effects root @ modes of the levels that the rows have codes for."""
     values = rows.offset_or_zeros()
+    by_level = [] if modes is None or not rows.codes else _level_effects(estimate, modes)
     for chunk in design.chunks(0, rows.length):
-        values[chunk] += estimate.beta @ design.fixed_matrix(rows, chunk)
-        if modes is not None:
-            seen, _ = _group_columns(design, rows, chunk)
-            for z, effects in _effects(estimate, rows, chunk, estimate.root.T @ seen):
-                values[chunk] += z * modes[effects]
+        own = values[chunk]
+        for term in design.fixed.terms:
+            own += term.combined(estimate.beta[term.span], rows.variables, chunk)
+        if by_level:
+            z = design.group_matrix(rows, chunk)
+            for span, effects, codes in zip(design.group_spans, by_level, rows.codes, strict=True):
+                own += np.einsum("an,an->n", z[span], effects.take(codes[chunk], 1))
     return values
+
+
+def _level_effects(estimate: Estimate, modes: Floats) -> list[Floats]:
+    """For each grouping, a column for each level, and a last one of zeros for the code -1."""
+    found = []
+    for group in estimate.layout.groups:
+        found.append(effects := np.zeros((group.width, group.levels + 1)))
+        own = modes[group.effects].reshape(group.width, group.levels)
+        effects[:, :-1] = estimate.root[group.columns, group.columns] @ own
+    return found
 
 
 def given_at(fitted: Fitted, rows: Rows, own: bool, sides: Collection[str] = SIDES) -> Given:

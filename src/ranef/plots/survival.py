@@ -9,6 +9,7 @@ from matplotlib import ticker
 from matplotlib.axes import Axes
 
 from ranef.algebra.risksets import RiskSets
+from ranef.algebra.solver import AUTO
 from ranef.design.design import Rows
 from ranef.errors import RanefError, require_choice
 from ranef.families import find_family
@@ -223,7 +224,7 @@ def _cox(view: View, rows: Rows, moments: Floats) -> Floats | None:
     """The curves of a Cox model with the same terms, if there can be one."""
     design, family = replace(view.design, sides={}), find_family("cox", None, ())
     try:
-        fitted = fit_model(design, family, family.response(design), "ML", None)
+        fitted = fit_model(design, family, family.response(design), "ML", None, AUTO)
     except RanefError:
         return None
     return (

@@ -65,7 +65,7 @@ def coefficient_section(model: Observed, heading: str, grid: Grid, scale: Scale)
 
 def coefficient_grid(table: pd.DataFrame, has_df: bool) -> Grid:
     rows = []
-    for term, estimate, error, statistic, df, p, low, high in table.itertuples(index=False):
+    for term, estimate, error, statistic, df, p, low, high in table.to_numpy().tolist():
         if math.isnan(error):
             rows.append([term, significant(estimate), *"-" * (5 + has_df)])
             continue
@@ -83,7 +83,7 @@ def anova_section(table: pd.DataFrame, kind: int, has_df: bool) -> Section:
         [term, *"-" * (3 + has_df)]
         if math.isnan(p)
         else [term, str(count), *[f"{df:.1f}"] * has_df, significant(statistic), p_value(p)]
-        for term, count, df, statistic, p in table.itertuples(index=False)
+        for term, count, df, statistic, p in table.to_numpy().tolist()
     ]
     gap = "-: empty cells, duplicate columns or separation leave no such test."
     gaps = [gap] * bool(table["p_value"].isna().any())
@@ -96,7 +96,7 @@ def survival_lines(fitted: Fitted) -> Iterator[str]:
     if (share := concordance(fitted)) is not None and not math.isnan(share):
         yield f"concordance {share:.3f}"
     if fitted.family.free_baseline:
-        for name, statistic, df, p in overall_tests(fitted).dropna().itertuples(index=False):
+        for name, statistic, df, p in overall_tests(fitted).dropna().to_numpy().tolist():
             yield f"{name} test: chi-square {statistic:.2f} on {df} df, p {p_value(p)}"
 
 
@@ -125,7 +125,7 @@ def spread_lines(fitted: Fitted) -> Iterator[str]:
 def variance_grid(fitted: Fitted, table: pd.DataFrame) -> Grid | None:
     """Each effect's row ends with its correlations with the effects above it in its block."""
     rows, linked = [], correlations(fitted)
-    for group, term, *numbers in table.itertuples(index=False):
+    for group, term, *numbers in table.to_numpy().tolist():
         above = (r for (own, _, other), r in linked.items() if (own, other) == (group, term))
         rows.append(
             [
