@@ -19,7 +19,6 @@ from ranef.inference.bayes.predictors import Predictors
 from ranef.inference.predictor import fitted_given
 from ranef.inference.refits.responses import refit
 from ranef.inference.residuals import Overdispersion
-from ranef.inference.simulate import draws
 from ranef.inference.survival import diagnostics
 from ranef.likelihood.estimate import Fitted
 from ranef.posterior.draws import Sampled
@@ -91,9 +90,11 @@ def from_fit(fitted: Fitted) -> Evidence:
 
     zeros = None
     if family.counts:
-        zeros = np.array(
-            [np.sum(own == 0) for own in draws(fitted, SIMULATIONS, random, True)], float
+        chances = family.cdf(np.zeros_like(given.eta), given)
+        counts = (
+            np.count_nonzero(random.random(chances.size) < chances) for _ in range(SIMULATIONS)
         )
+        zeros = np.fromiter(counts, float)
     influence = _influence(fitted, estimate.beta, estimate.beta_root, scores, without, 20)
     return Evidence(
         fitted,

@@ -13,6 +13,7 @@ from ranef.likelihood.estimate import Estimate, Fitted, Optimum
 from ranef.likelihood.generalized.fit import fit_generalized, restore_generalized
 from ranef.likelihood.linear.fit import fit_linear, restore_linear
 from ranef.likelihood.probing import LARGEST_ERROR
+from ranef.runtime.memory import reuse_freed_memory
 
 METHODS = ("REML", "ML", "ANOVA")
 ROUGH_DEVIANCE, BEARABLE_TAIL = 1.0, 6_000
@@ -45,6 +46,7 @@ def fit_model(
         raise RanefError(
             "The ANOVA method and Cox models have no iterative solver. Leave solver out."
         )
+    reuse_freed_memory()
     if isinstance(family, Cox):
         return Fitted(design, family, response, fit_cox(design, response, points, solver == EXACT))
 

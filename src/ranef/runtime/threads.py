@@ -31,11 +31,12 @@ def run_all[Piece, Result](
 
 
 def run_in_waves[Piece, Result](
-    work: Callable[[Piece], Result], pieces: Sequence[Piece]
+    work: Callable[[Piece], Result], pieces: Sequence[Piece], size: int | None = None
 ) -> Iterator[Result]:
-    """Likewise, for results that are too large to hold all at once."""
-    for first in range(0, len(pieces), thread_count()):
-        yield from run_all(work, pieces[first : first + thread_count()])
+    """Likewise, for results too large to hold all at once. A wave has `size`, or one a thread."""
+    size = size or thread_count()
+    for first in range(0, len(pieces), size):
+        yield from run_all(work, pieces[first : first + size])
 
 
 def run_in_steps(

@@ -5,6 +5,7 @@ system H = Lambda' Z'WZ Lambda + I. An `Integral` holds its partial derivatives 
 """
 
 import math
+from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple
 
@@ -19,7 +20,12 @@ from ranef.likelihood.generalized.mode import Mode
 from ranef.likelihood.generalized.model import Model
 from ranef.runtime.arrays import Floats, Indices
 from ranef.runtime.jit import helper, kernel
-from ranef.runtime.threads import interruptibly
+from ranef.runtime.threads import run_in_waves
+
+FEW_PAIRS, MOST_PAIRS = 200_000, 4_000_000
+"""Of a node and a row: too few to be worth threads, and as many as Ctrl-C can wait for."""
+WAVE = 4
+"""Parts at a time. Each needs several arrays as long as the data."""
 
 
 class Integral(NamedTuple):
@@ -67,10 +73,12 @@ def gauss_hermite(
     affine = np.concatenate([u, spread], 2)
     by_effect = affine.T.reshape(k + 1, -1).copy()
     nodes, log_weights = _grid(points, k)
-    work = model.scores_only, model.incidence, model.layout.tables, root, fixed.copy()
-    sums, scores = interruptibly(
-        len(nodes) * terms.size / 10, _sum_nodes, *work, by_effect, nodes, log_weights, peak
-    )
+    work = model.scores_only, model.incidence, model.layout.tables, root, fixed
+
+    def over(part: slice) -> tuple[Floats, Floats]:
+        return _sum_nodes(*work, by_effect, nodes[part], log_weights[part], peak)
+
+    sums, scores = _sum_in_parts(over, len(nodes), codes.size)
     if not (np.isfinite(sums).all() and (total := sums[0, 0]).all()):
         return None
     moments = (sums / total).transpose(2, 0, 1)
@@ -89,6 +97,22 @@ def gauss_hermite(
     )
 
 
+def _sum_in_parts(
+    over: Callable[[slice], tuple[Floats, Floats]], nodes: int, rows: int
+) -> tuple[Floats, Floats]:
+    """The parts follow from the sizes alone, so any number of threads gives the same sums."""
+    if nodes * rows < FEW_PAIRS:
+        return over(slice(nodes))
+    count = min(WAVE * math.ceil(nodes * rows / WAVE / MOST_PAIRS), nodes)
+    parts = [slice(nodes * own // count, nodes * (own + 1) // count) for own in range(count)]
+    found = run_in_waves(over, parts, WAVE)
+    sums, scores = next(found)
+    for more_sums, more_scores in found:
+        sums += more_sums
+        scores += more_scores
+    return sums, scores
+
+
 @cache
 def _grid(points: int, width: int) -> tuple[Floats, Floats]:
     """Rows (1, z) for a standard normal z, and the logs of their weights over its density."""
@@ -104,7 +128,7 @@ def _sum_nodes(
     incidence: Incidence,
     tables: Tables,
     root: Floats,
-    predictors: Floats,
+    fixed: Floats,
     affine: Floats,
     nodes: Floats,
     log_weights: Floats,
@@ -115,11 +139,9 @@ def _sum_nodes(
     They are of (1, z, pull) (1, z)' for each level, where pull = Lambda' Z' l', and of the scores.
     """
     k, levels, codes = len(root), peak.size, incidence.cells[0]
-    sums, scores = np.zeros((2 * k + 1, k + 1, levels)), np.zeros(predictors.shape)
-    terms, fixed = np.empty((1 + len(predictors), codes.size)), np.empty(codes.size)
+    sums, scores = np.zeros((2 * k + 1, k + 1, levels)), np.zeros(fixed.shape)
+    terms, predictors = np.empty((1 + len(fixed), codes.size)), fixed.copy()
     u, pull, weight = np.empty((k * levels, 1)), np.empty((k * levels, 1)), np.empty(levels)
-    for row in range(codes.size):
-        fixed[row] = predictors[0, row]
     for node in range(len(nodes)):
         z = nodes[node]
         for level in range(levels):
@@ -130,7 +152,7 @@ def _sum_nodes(
                     u[effect, 0] += affine[b, effect] * z[b]
                 weight[level] -= u[effect, 0] ** 2 / 2
         for row in range(codes.size):
-            predictors[0, row] = fixed[row]
+            predictors[0, row] = fixed[0, row]
         levelwise.transform(tables, root, N, u, pull)
         rowwise.add_effects(incidence, pull, predictors[0])
         evaluate(density, predictors, terms)
