@@ -34,7 +34,7 @@ m <- timed("fit data", switch(package,
   quote(glmmTMB(model, data, switch(family, negbinomial = nbinom2(), beta = beta_family(), gamma = Gamma("log"), family)))
 ), 3 * as.numeric(given[4]))
 calls <- alist(
-  "repr(m)" = capture.output(summary(m)),
+  "repr(m)" = capture.output(summary(m), if (inherits(m, "survreg")) concordance(m)),
   "m.coefficients()" = coef(summary(m)),
   "m.anova()" = if (family == "gaussian") anova(m) else joint_tests(m),
   "m.group_effects()" = ranef(m, condVar = TRUE),

@@ -1,8 +1,10 @@
-"""Time the page in Chromium: PYTHONPATH=tests python benchmarks/page.py [FAMILY]..."""
+"""Time the page in Chromium: PYTHONPATH=tests python benchmarks/page.py"""
 
-import sys
+import argparse
 import tempfile
 import time
+from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -30,12 +32,14 @@ def large_file(path):
     table.assign(id=ids, arm=random.choice(["treated", "control"], rows)).to_csv(path, index=False)
 
 
-def time_model(page, path, formula, family):
+def time_model(page, path, formula, family, bayes):
     """From Run to the first table, and to the whole report."""
     page.locator("input[type=file]").set_input_files(path)
     page.get_by_role("link", name="Build the model").click()
     page.get_by_label("Formula").fill(formula)
     page.get_by_label("Family").select_option(family)
+    if bayes:
+        page.get_by_role("button", name="Bayes", exact=True).click()
     time.sleep(CHOOSING)
     table = seconds(
         page.get_by_role("button", name="Run").click, page.locator(".summary table").first.wait_for
@@ -49,26 +53,40 @@ def time_preview(page, path):
     return [seconds(lambda: choose(path), page.get_by_text("The first rows").wait_for)]
 
 
-def report(name, browser, measure, *arguments):
-    """The median of three launches."""
+def report(browser, launches, name, measure, *arguments):
     times = []
-    for _ in range(3):
+    for _ in range(launches):
         with tempfile.TemporaryDirectory() as folder, serving(folder) as server:
             page = browser.new_page()
-            page.set_default_timeout(120_000)
+            page.set_default_timeout(300_000)
             page.goto(server.address)
             times.append(measure(page, *arguments))
             page.close()
     print(f"{name:28}", *(f"{own:6.2f} s" for own in np.median(times, 0)), flush=True)
 
 
-if __name__ == "__main__":
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "families", nargs="*", help="for `text`; without any, sleepstudy and a preview"
+    )
+    parser.add_argument("--rows", type=int, nargs="+", default=[500, 50_000])
+    parser.add_argument("--bayes", action="store_true")
+    parser.add_argument("--launches", type=int, default=3, help="to take the median of")
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch, browsing() as browser:
-        load("sleepstudy").to_csv(path := Path(scratch, "data.csv"), index=False)
-        sleep = "Reaction ~ Days + (Days | Subject)"
-        report("sleepstudy", browser, time_model, path, sleep, "gaussian")
-        for family in sys.argv[1:]:
-            untuned.table("text", family, 50_000).to_csv(path, index=False)
-            report(family, browser, time_model, path, untuned.formula("text", family), family)
-        large_file(path)
-        report(f"A preview of {path.stat().st_size / 1e6:.0f} MB", browser, time_preview, path)
+        path, show = Path(scratch, "data.csv"), partial(report, browser, options.launches)
+        for family, rows in product(options.families, options.rows):
+            untuned.table("text", family, rows).to_csv(path, index=False)
+            model = untuned.formula("text", family), family, options.bayes
+            show(f"{family}, {rows:,} rows", time_model, path, *model)
+        if not options.families:
+            load("sleepstudy").to_csv(path, index=False)
+            model = "Reaction ~ Days + (Days | Subject)", "gaussian", options.bayes
+            show("sleepstudy", time_model, path, *model)
+            large_file(path)
+            show(f"A preview of {path.stat().st_size / 1e6:.0f} MB", time_preview, path)
+
+
+if __name__ == "__main__":
+    main()

@@ -50,8 +50,7 @@ def _check_spelling(name: str, factor: Factor) -> None:
             warn(
                 f"{other!r} and {label!r} in {name!r} count as two levels, though they differ only "
                 "in case, spaces or a full stop. Spell them alike, or list them in the levels "
-                "option if they "
-                "are two."
+                "option if they are two."
             )
             return
 

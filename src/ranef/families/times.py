@@ -74,8 +74,7 @@ def _refuse_dates(design: Design, nodes: Sequence[Node]) -> None:
         if not np.allclose(evaluator.open_column(node), moved.open_column(node), equal_nan=True):
             raise DataError(
                 f"{str(node)!r} holds dates, but a survival time is a duration. Subtract the "
-                "start of "
-                f"follow-up, as in I({node} - start)."
+                f"start of follow-up, as in I({node} - start)."
             )
 
 

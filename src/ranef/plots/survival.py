@@ -239,8 +239,7 @@ def late_entry(times: Times) -> str:
         return ""
     return (
         f"Nobody is at risk before {times.entry.min():g}, and few may be soon after. The model's "
-        "curves "
-        "start from time 0, so they rest on its assumptions there."
+        "curves start from time 0, so they rest on its assumptions there."
     )
 
 

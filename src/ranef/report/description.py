@@ -56,9 +56,8 @@ def model_lines(fitted: Fitted) -> Iterator[str]:
     if probing := estimate.optimum.probing:
         yield (
             f"iterative solver with {probing.probes:,} probes: coefficients and variances are "
-            "within "
-            f"{error_bound(probing)} standard errors of the exact ones, and the log-likelihood has "
-            f"a standard error of {estimate.factor.logdet_error / 2:.2f}"
+            f"within {error_bound(probing)} standard errors of the exact ones, and the "
+            f"log-likelihood has a standard error of {estimate.factor.logdet_error / 2:.2f}"
         )
 
 

@@ -323,8 +323,7 @@ def _table(key: str, labels: pd.Index[Any], found: list[Some]) -> pd.DataFrame:
         failed = sum(own.terms[0] is None for own in noted)
         warn(
             f"Of {len(labels):,} fits, {failed:,} failed and {len(noted) - failed:,} need care: "
-            "see the column "
-            f"'note'. For {labels[noted[0].places].tolist()[0]!r}: {noted[0].note}"
+            f"see the column 'note'. For {labels[noted[0].places].tolist()[0]!r}: {noted[0].note}"
         )
     return table
 

@@ -78,8 +78,7 @@ def read_dates(name: str, labels: Sequence[str], order: str | None = None) -> pd
     if found.hasnans:
         raise DataError(
             f"{name!r} holds dates, but {cells[found.isna()].iloc[0]!r} is not one. Correct it, "
-            "or write "
-            f"factor({name}) if they are categories."
+            f"or write factor({name}) if they are categories."
         )
     return pd.DatetimeIndex(found)
 

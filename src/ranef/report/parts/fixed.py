@@ -90,10 +90,8 @@ def _verdicts(context: Context, table: pd.DataFrame) -> Iterator[str]:
     if found[False]:
         yield (
             f"The data do not settle whether {'it' if found[True] else context.topic} is related "
-            "to "
-            f"{joined(found[False])}. A large p-value does not show an absence: the intervals "
-            "below "
-            "say what sizes remain plausible."
+            f"to {joined(found[False])}. A large p-value does not show an absence: the intervals "
+            "below say what sizes remain plausible."
         )
     yield means
     if any(len(own.parts) > 1 for own in fixed.terms):

@@ -67,8 +67,7 @@ def _fitting(context: Context, fitted: Fitted) -> Iterator[str]:
         yield (
             "Its equations were solved by conjugate gradients, with the log-determinant estimated "
             f"from {probing.probes:,} random probes. With 99% confidence, that moves no "
-            "coefficient "
-            f"or variance by more than {error_bound(probing)} standard errors."
+            f"coefficient or variance by more than {error_bound(probing)} standard errors."
         )
     df = f", with {context.df_rule} degrees of freedom" * bool(design.groupings or design.series)
     df += " and standard errors widened for the few groups" * (not family.linear)
@@ -97,8 +96,7 @@ def _sampling(context: Context, sampled: Sampled) -> Iterator[str]:
     rhat, bulk, *_ = sampled.diagnostics
     yield (
         f"The posterior, under the priors listed above, was sampled by {SAMPLERS[draws.method]}, "
-        "in "
-        f"{counted(chains, 'chain')} of {count:,} draws (seed {seed})."
+        f"in {counted(chains, 'chain')} of {count:,} draws (seed {seed})."
     )
     yield (
         f"The largest R-hat was {rhat.max():.3f} and the smallest bulk effective sample size "
