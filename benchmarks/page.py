@@ -16,12 +16,17 @@ from ranef.datasets import load
 
 CHOOSING = 5
 """The seconds that a quick user takes to fill the slots."""
+PATIENCE = 300
 
 
-def seconds(act, wait):
+def seconds(act, sign):
+    """Until the sign appears. Playwright's own wait looks only twice a second."""
     start = time.perf_counter()
     act()
-    wait()
+    while not sign.count():
+        if time.perf_counter() - start > PATIENCE:
+            raise TimeoutError
+        time.sleep(0.05)
     return time.perf_counter() - start
 
 
@@ -41,16 +46,14 @@ def time_model(page, path, formula, family, bayes):
     if bayes:
         page.get_by_role("button", name="Bayes", exact=True).click()
     time.sleep(CHOOSING)
-    table = seconds(
-        page.get_by_role("button", name="Run").click, page.locator(".summary table").first.wait_for
-    )
+    table = seconds(page.get_by_role("button", name="Run").click, page.locator(".summary table"))
     methods = page.frame_locator("iframe").get_by_role("heading", name="Methods")
-    return table, table + seconds(lambda: None, methods.wait_for)
+    return table, table + seconds(lambda: None, methods)
 
 
 def time_preview(page, path):
     choose = page.locator("input[type=file]").set_input_files
-    return [seconds(lambda: choose(path), page.get_by_text("The first rows").wait_for)]
+    return [seconds(lambda: choose(path), page.get_by_text("The first rows"))]
 
 
 def report(browser, launches, name, measure, *arguments):
@@ -58,7 +61,6 @@ def report(browser, launches, name, measure, *arguments):
     for _ in range(launches):
         with tempfile.TemporaryDirectory() as folder, serving(folder) as server:
             page = browser.new_page()
-            page.set_default_timeout(300_000)
             page.goto(server.address)
             times.append(measure(page, *arguments))
             page.close()
