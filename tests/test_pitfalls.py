@@ -335,3 +335,13 @@ def test_the_page_the_command_and_exported_code_agree(case, tmp_path, monkeypatc
     tables = [other.coefficients() for other in (ranef.load("page.ranef"), names["model"])]
     for found in [pd.DataFrame(json.loads(printed.stdout)["coefficients"]), *tables]:
         assert found[LIMITS].values == approx(own.coefficients()[LIMITS].values, abs=1e-4)
+
+
+@cases(but=["gaussian", "cox"], verb="fit")
+def test_case_weights_are_checked_as_the_rows_that_they_stand_for(case):
+    data = table(case[0])
+    terms = "x + f + (1 | g:h)"
+    rows = make(case, terms, data.loc[data.index.repeat(data["w"])]).check()
+    folded = make(case, terms, weights="w").check()
+    assert "influence of g:h" in set(folded["check"])
+    pd.testing.assert_frame_equal(folded, rows, atol=1e-3)

@@ -1,7 +1,7 @@
 """Grouping factors: their levels, their columns, and how pairs of them meet."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -97,6 +97,12 @@ class Levels:
 
     def __len__(self) -> int:
         return self.steps[-1].first.size if self.steps else len(self.parts[0].levels)
+
+    def repeated(self, rows: Integers) -> Levels:
+        """For copies of the fitted rows, among which every level is."""
+        parts = tuple(replace(own, codes=own.codes[rows]) for own in self.parts)
+        steps = tuple(replace(own, cells=own.cells[rows]) for own in self.steps)
+        return Levels(self.variables, parts, steps)
 
     def match(self, evaluator: Evaluator) -> Codes:
         """The level of each new row, or -1 for an unseen one."""

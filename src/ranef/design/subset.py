@@ -17,6 +17,12 @@ def units(design: Design) -> dict[str, Levels]:
     return found if design.series is None else {design.series.name: design.series.subjects} | found
 
 
+def repeated(design: Design, rows: Integers) -> Design:
+    """With each row once or more. The levels keep their codes, so estimates still apply."""
+    groupings = tuple(replace(own, levels=own.levels.repeated(rows)) for own in design.groupings)
+    return replace(design, groupings=groupings, rows=design.rows.take(rows))
+
+
 def with_rows(
     design: Design, rows: Integers, copied: Levels | None = None, copies: Integers | int = 0
 ) -> Design:

@@ -10,6 +10,7 @@ import pandas as pd
 from scipy import special
 
 from ranef.design.design import Design, Rows
+from ranef.design.subset import repeated
 from ranef.families.family import Family, Given, Observed, Response
 from ranef.inference.bayes.predict import simulated
 from ranef.inference.bayes.predictors import Predictors
@@ -147,7 +148,7 @@ class Subject:
         if self.response.weights is None or self.family.free_baseline:  # its baseline needs weights
             return self
         rows = self.copies
-        design = replace(self.design, rows=self.design.rows.take(rows))
+        design = repeated(self.design, rows)
         response = self.response.take(rows)._replace(weights=None)
         if isinstance(self.result, Fitted):
             return replace(self, result=self.result._replace(design=design, response=response))

@@ -66,11 +66,7 @@ def fit_generalized(
             check_not_exact(design, state := first_state(model, response, ratio))
             return state
 
-        if (points or 1) > 1 and design.groupings:
-            solution = _solve(_nearer(start(), progress), points or 1, progress)
-        else:
-            solution = _solve(start(), 1, progress)
-        found = 0.0
+        solution, found = _solve(start(), (points or 1) if design.groupings else 1, progress), 0.0
         if _may_have_a_better_peak(solution):
             solution = _better(solution, partial(start, HIGH), progress)
         if points is None and design.groupings:
@@ -142,12 +138,6 @@ def _prepare(
     products = cross_products(design, None, None)
     tangled = check_identifiable(design, products, family.has_residual)
     return *build_model(design, family, response, products, choose(products.layout)), tangled
-
-
-def _nearer(start: Marginal, progress: Progress) -> Marginal:
-    """Laplace's optimum, roughly. Its steps cost a fraction of quadrature's."""
-    state, converged, *_ = minimise(start.model.cone, start, start.model.lightness, progress)
-    return state if converged else start
 
 
 def _solve(start: Marginal, points: int, progress: Progress) -> Solution:
