@@ -1,5 +1,6 @@
 """Multilevel (mixed-effects) models from an lme4-style formula."""
 
+import gc
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -68,7 +69,13 @@ def __getattr__(name: str) -> Any:
         return import_module("ranef.datasets")
     if name not in __all__:
         raise AttributeError(f"module 'ranef' has no attribute {name!r}")
-    globals()[name] = getattr(import_module(_HOMES.get(name, "ranef.api")), name)
+    collecting = gc.isenabled()
+    gc.disable()  # imports make many objects and no garbage
+    try:
+        globals()[name] = getattr(import_module(_HOMES.get(name, "ranef.api")), name)
+    finally:
+        if collecting:
+            gc.enable()
     return globals()[name]
 
 

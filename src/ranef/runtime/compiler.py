@@ -11,6 +11,7 @@ from typing import Any
 
 from llvmlite import binding
 from numba.core import caching, codegen, compiler, event, serialize
+from numba.core.runtime import rtsys
 
 COMPILED_FOLDERS = ("algebra", "families", "likelihood", "posterior", "runtime")
 
@@ -27,6 +28,12 @@ def disk_cache(function: Callable[..., Any]) -> Any:
 
 
 class _Cache(caching.FunctionCache):  # type: ignore[misc]
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """numba would first ready its whole compiler, where machine code needs only the runtime."""
+        rtsys.initialize(context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
+
     def save_overload(self, signature: Any, compiled: Any) -> None:
         with suppress(OSError):  # a full disk costs the next run time, and this one nothing
             super().save_overload(signature, compiled)

@@ -11,7 +11,6 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse.linalg import LinearOperator, cg
 
 from ranef.algebra import system
 from ranef.algebra.blas import N, T
@@ -96,6 +95,7 @@ class Expansion:
         whiten = self._whiten * free
         if not size:
             return np.asarray(whiten.T @ (whiten @ right))
+        from scipy.sparse.linalg import LinearOperator, cg
 
         def unwhitened(vector: Floats) -> Floats:
             return np.concatenate([vector[:size], vector[size:] @ whiten])
