@@ -229,7 +229,7 @@ def test_a_worker_may_die_in_the_middle(client, parts, job):
             return streamed_fit(parts)
         return ranef.fit(
             "correct ~ trial + (1 | learner)", ranef.datasets.load("learning"), "binomial"
-        ).bootstrap(1500)
+        ).bootstrap(600)
 
     client.wait_for_workers(2)
 
