@@ -136,12 +136,12 @@ def from_draws(sampled: Sampled) -> Evidence:
 
     predictors.each_block("Checking", work)
     model, beta = build_model(specification), sampled.coefficients["mean"]
+    # A shift matters from one sd up. So one short run will do, unless the chains mixed slowly.
+    brief, extend = sampled.draws.settings._replace(draws=250), sampled.draws.thinning > 1
 
     def without(rows: Mask) -> tuple[Floats, Floats]:
         with Progress("Refitting") as progress:
-            other = sample_posterior(
-                model.without(rows), sampled.draws.settings._replace(draws=250), progress
-            )
+            other = sample_posterior(model.without(rows), brief, progress, extend)
         return other.coefficients["mean"].mean(1), other.coefficients["mean"].std(1)
 
     used = spread < 1 / residuals.LEAST_VARIANCE

@@ -25,8 +25,10 @@ MOST_SATURATION = 0.2
 """If more trajectories than this share are cut short, further runs would only take long."""
 
 
-def sample_posterior(model: Model, settings: Settings, progress: Progress) -> Sampled:
-    further = FURTHER_RUNS if settings.total >= FEWEST_TO_EXTEND else 0
+def sample_posterior(
+    model: Model, settings: Settings, progress: Progress, extend: bool = True
+) -> Sampled:
+    further = FURTHER_RUNS if extend and settings.total >= FEWEST_TO_EXTEND else 0
     with one_blas_thread(), np.errstate(all="ignore"):
         if is_integrable(model) and tail_size(model.layout) > GIBBS_TAIL:
             sampled = _by_gibbs(model, Gibbs(model, settings, progress), further)
