@@ -351,3 +351,16 @@ def test_case_weights_are_checked_as_the_rows_that_they_stand_for(case):
     folded = make(case, terms, weights="w").check()
     assert "influence of g:h" in set(folded["check"])
     pd.testing.assert_frame_equal(folded, rows, atol=1e-3)
+
+
+@cases(only=["poisson"])
+def test_a_table_of_counts_is_checked_as_its_rows(case):
+    random, g = np.random.default_rng(0), np.arange(1000) % 10
+    y = random.poisson(np.exp(0.5 + random.normal(0, 0.4, 10)[g]))
+    cells = pd.DataFrame({"y": y, "g": g}).value_counts().reset_index(name="n")
+    found = make(case, "(1 | g)", cells, weights="n").check().set_index("check")
+    assert found["ok"][["overdispersion", "excess zeros", "influence of g"]].all()
+    assert f"zeros is {np.sum(y == 0)}," in found["advice"]["excess zeros"]
+    cells["n"] *= 1000  # too many rows to write out
+    checks = make(case, "(1 | g)", cells, weights="n").check()["check"]
+    assert not {"excess zeros", "normality of residuals"} & set(checks)

@@ -55,6 +55,15 @@ def test_a_forked_worker_gives_its_parents_numbers():
         assert pool.map_async(answer, MODELS).get(120) == expected
 
 
+def test_first_uses_from_several_threads():
+    script = (
+        "import gc, ranef; from concurrent.futures import ThreadPoolExecutor as Pool\n"
+        "names = 'fit sample Fit Posterior File KaplanMeier'.split()\n"
+        "print(all(Pool(6).map(ranef.__getattr__, names)), gc.isenabled())"
+    )
+    assert start(script).communicate()[0] == "True True\n"
+
+
 def test_two_first_runs_at_once_leave_a_good_cache(tmp_path):
     for process in [start(SMALL_KERNEL, NUMBA_CACHE_DIR=str(tmp_path)) for _ in range(2)]:
         assert process.communicate()[0] == "[False  True]\n"

@@ -2,6 +2,7 @@
 
 import gc
 from importlib import import_module
+from threading import RLock
 from typing import TYPE_CHECKING, Any
 
 from ranef.errors import DataError, FormulaError, RanefError, RanefWarning
@@ -62,6 +63,8 @@ _HOMES = {
     "using": "ranef.runtime.cluster",
 }
 """The other names are verbs."""
+_IMPORTING = RLock()
+"""Threads that began with different modules could each wait for the other's."""
 
 
 def __getattr__(name: str) -> Any:
@@ -69,13 +72,14 @@ def __getattr__(name: str) -> Any:
         return import_module("ranef.datasets")
     if name not in __all__:
         raise AttributeError(f"module 'ranef' has no attribute {name!r}")
-    collecting = gc.isenabled()
-    gc.disable()  # imports make many objects and no garbage
-    try:
-        globals()[name] = getattr(import_module(_HOMES.get(name, "ranef.api")), name)
-    finally:
-        if collecting:
-            gc.enable()
+    with _IMPORTING:
+        collecting = gc.isenabled()
+        gc.disable()  # imports make many objects and no garbage
+        try:
+            globals()[name] = getattr(import_module(_HOMES.get(name, "ranef.api")), name)
+        finally:
+            if collecting:
+                gc.enable()
     return globals()[name]
 
 

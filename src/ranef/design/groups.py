@@ -99,7 +99,7 @@ class Levels:
         return self.steps[-1].first.size if self.steps else len(self.parts[0].levels)
 
     def repeated(self, rows: Integers) -> Levels:
-        """For copies of the fitted rows, among which every level is."""
+        """For copies of the fitted rows. Every level must still occur."""
         parts = tuple(replace(own, codes=own.codes[rows]) for own in self.parts)
         steps = tuple(replace(own, cells=own.cells[rows]) for own in self.steps)
         return Levels(self.variables, parts, steps)

@@ -12,13 +12,14 @@ from ranef.design.columns import EVERY_ROW
 from ranef.design.groups import Levels
 from ranef.design.subset import units, with_rows
 from ranef.families.evaluation import Pointwise
-from ranef.families.family import Family, Observed
+from ranef.families.family import Family, Observed, Response
 from ranef.inference import effects, residuals
 from ranef.inference.bayes import checks, predict, tables
 from ranef.inference.bayes.predictors import Predictors
 from ranef.inference.predictor import fitted_given
 from ranef.inference.refits.responses import refit
 from ranef.inference.residuals import Overdispersion
+from ranef.inference.subject import Subject
 from ranef.inference.survival import diagnostics
 from ranef.likelihood.estimate import Fitted
 from ranef.posterior.draws import Sampled
@@ -89,7 +90,7 @@ def from_fit(fitted: Fitted) -> Evidence:
         return other.estimate.beta, np.linalg.norm(other.estimate.beta_root, axis=1)
 
     zeros = None
-    if family.counts:
+    if family.counts and _are_single(response):
         chances = family.cdf(np.zeros_like(given.eta), given)
         counts = (
             np.count_nonzero(random.random(chances.size) < chances) for _ in range(SIMULATIONS)
@@ -99,7 +100,7 @@ def from_fit(fitted: Fitted) -> Evidence:
     return Evidence(
         fitted,
         given.eta,
-        normal,
+        normal if _are_single(response) else None,
         standard_effects(fitted),
         influence,
         residuals.overdispersion(fitted),
@@ -107,7 +108,11 @@ def from_fit(fitted: Fitted) -> Evidence:
     )
 
 
-def from_draws(sampled: Sampled) -> Evidence:
+def from_draws(subject: Subject) -> Evidence:
+    """Rows count as often as their case weights say. Refits keep them folded, which is quicker."""
+    folded, sampled = subject.result, (subject.counted if subject.countable else subject).result
+    assert isinstance(folded, Sampled)
+    assert isinstance(sampled, Sampled)
     _, family, response, *_ = specification = sampled.specification
     step = min(
         response.values.size * sampled.draws.settings.total // MOST_PAIRS,
@@ -122,7 +127,8 @@ def from_draws(sampled: Sampled) -> Evidence:
     pointwise = Pointwise(family, response)
     random = np.random.default_rng(0)
     eta, scores, squares, spread = out = np.zeros((4, response.values.size))
-    rigid = family.discrete and family.scale_name is None and not response.labels
+    single = _are_single(response)
+    rigid = single and family.discrete and family.scale_name is None and not response.labels
 
     def work(block: slice) -> None:
         given = predictors.at(block)
@@ -135,11 +141,13 @@ def from_draws(sampled: Sampled) -> Evidence:
             spread[block] = 2 + 1 / (variance * np.square(np.ravel(given.sizes)))
 
     predictors.each_block("Checking", work)
-    model, beta = build_model(specification), sampled.coefficients["mean"]
-    # A shift matters from one sd up. So one short run will do, unless the chains mixed slowly.
+    model, beta = build_model(folded.specification), sampled.coefficients["mean"]
+    # A shift matters from one sd up. So one short run will do, unless the draws needed thinning.
     brief, extend = sampled.draws.settings._replace(draws=250), sampled.draws.thinning > 1
 
     def without(rows: Mask) -> tuple[Floats, Floats]:
+        if sampled is not folded:
+            rows = np.bincount(subject.copies, rows) > 0
         with Progress("Refitting") as progress:
             other = sample_posterior(model.without(rows), brief, progress, extend)
         return other.coefficients["mean"].mean(1), other.coefficients["mean"].std(1)
@@ -155,19 +163,24 @@ def from_draws(sampled: Sampled) -> Evidence:
     )
     zeros = (
         np.sum(predict.simulate(sampled, SIMULATIONS, random, True) == 0, 1) * 1.0
-        if family.counts
+        if family.counts and single
         else None
     )
     root = (beta - beta.mean(1, keepdims=True))[:, :: max(beta.shape[1] // 500, 1)]
     return Evidence(
         specification,
         eta,
-        None if response.labels else checks.residuals(few, "quantile", random),
+        checks.residuals(few, "quantile", random) if single and not response.labels else None,
         standard_effects(sampled),
         _influence(specification, beta.mean(1), root / root.shape[1] ** 0.5, scores, without, 3),
         excess,
         zeros,
     )
+
+
+def _are_single(response: Response) -> bool:
+    """Whole case weights are left only where they count too many rows to write out."""
+    return response.weights is None or bool(np.any(response.weights % 1))
 
 
 def standard_effects(result: Fitted | Sampled) -> dict[tuple[str, str], Floats]:

@@ -52,7 +52,7 @@ def linear_predictor(
 def _level_effects(estimate: Estimate, modes: Floats) -> list[Floats]:
     """For each grouping, a column for each level, and a last one of zeros for the code -1.
 
-    `root` has a block for each grouping.
+    The estimate's root has a block for each grouping.
     """
     found = []
     for group in estimate.layout.groups:

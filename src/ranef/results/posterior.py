@@ -233,7 +233,7 @@ class Posterior(MeanAnswers):
     def check(self) -> pd.DataFrame:
         """The checks of `Fit.check`, from the posterior's predictions."""
         validation.check_usable(self._sampled)
-        return check_table(from_draws(self._sampled))
+        return check_table(from_draws(self._subject))
 
     def accuracy(self, level: float = 0.95) -> dict[str, float]:
         """For the fitted rows: the median absolute error, and how many lie outside their HDI."""
