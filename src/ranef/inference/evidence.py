@@ -69,13 +69,14 @@ def from_fit(fitted: Fitted) -> Evidence:
         scores = diagnostics.residuals(fitted, "martingale", random)
     else:
         scores = Pointwise(family, response, order=3).at(EVERY_ROW, given, 1)[1]
+    single = _are_single(response)
     if family.linear:
         normal = residuals.residuals(fitted, "pearson")
         if own := estimate.correlation:
             normal = own.whiten((normal * own.sds())[None])[0]
-    elif response.times is not None and not family.free_baseline:
+    elif single and response.times is not None and not family.free_baseline:
         normal = diagnostics.residuals(fitted, "quantile", random)
-    elif not (response.labels or family.free_baseline):
+    elif single and not (response.labels or family.free_baseline):
         normal = residuals.quantile_residuals(fitted, random, conditional=True)
 
     def without(rows: Mask) -> tuple[Floats, Floats] | None:
@@ -90,7 +91,7 @@ def from_fit(fitted: Fitted) -> Evidence:
         return other.estimate.beta, np.linalg.norm(other.estimate.beta_root, axis=1)
 
     zeros = None
-    if family.counts and _are_single(response):
+    if family.counts and single:
         chances = family.cdf(np.zeros_like(given.eta), given)
         counts = (
             np.count_nonzero(random.random(chances.size) < chances) for _ in range(SIMULATIONS)
@@ -100,7 +101,7 @@ def from_fit(fitted: Fitted) -> Evidence:
     return Evidence(
         fitted,
         given.eta,
-        normal if _are_single(response) else None,
+        normal,
         standard_effects(fitted),
         influence,
         residuals.overdispersion(fitted),
@@ -110,7 +111,7 @@ def from_fit(fitted: Fitted) -> Evidence:
 
 def from_draws(subject: Subject) -> Evidence:
     """Rows count as often as their case weights say. Refits keep them folded, which is quicker."""
-    folded, sampled = subject.result, (subject.counted if subject.countable else subject).result
+    folded, sampled = subject.result, subject.written_out
     assert isinstance(folded, Sampled)
     assert isinstance(sampled, Sampled)
     _, family, response, *_ = specification = sampled.specification

@@ -162,6 +162,11 @@ class Subject:
         return weights is None or bool(not np.any(weights % 1) and weights.sum() <= MOST_COPIES)
 
     @property
+    def written_out(self) -> Fitted | Sampled:
+        """The result with the rows that its case weights stand for, if it can have them exactly."""
+        return self.counted.result if self.countable else self.result
+
+    @property
     def copies(self) -> Integers:
         """The fitted row behind each of those of `counted`, and of a Cox model's residuals."""
         if (weights := self.response.weights) is None:

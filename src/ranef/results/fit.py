@@ -220,8 +220,7 @@ class Fit(SurvivalAnswers):
     def check(self) -> pd.DataFrame:
         """Checks of the assumptions: each has a statistic, whether it is `ok`, and advice."""
         tested = self._family.free_baseline and len(self.coefficients())
-        subject = self._subject
-        rows = subject.counted.result if subject.countable else self._fitted
+        rows = self._subject.written_out
         assert isinstance(rows, Fitted)
         return check_table(from_fit(rows), self.proportional_hazards() if tested else None)
 
